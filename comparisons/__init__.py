@@ -1,0 +1,1 @@
+"""Runnable studies and benchmarks that set message passing beside PyMC's samplers."""
