@@ -1,0 +1,111 @@
+"""Array types and the few array routines that every layer needs."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+Array: TypeAlias = Any  # a NumPy array; its shape is stated where it is defined
+Sparse: TypeAlias = Any  # a SciPy CSR array
+
+IMPOSSIBLE = -1e290
+"""Stands for log 0 inside sums and matrix products, where 0 * -inf would give NaN."""
+
+
+def is_impossible(log_value: Array) -> Array:
+    return ~(log_value > IMPOSSIBLE / 1e3)
+
+
+def floored(log_value: Array) -> Array:
+    """Log values with -inf and NaN replaced by `IMPOSSIBLE`."""
+    return np.fmax(log_value, IMPOSSIBLE)
+
+
+def rows_of(data: Array, columns: Array, width: int) -> Sparse:
+    """A sparse matrix whose row i holds `data[i]` in `columns[i]`, both of shape (rows, count)."""
+    rows, count = columns.shape
+    index = np.int32 if max(columns.size, width) < 2**31 else np.int64
+    values = np.array(np.broadcast_to(data, columns.shape), dtype=float, order="C").ravel()
+    starts = np.arange(rows + 1, dtype=index) * count
+    return sparse.csr_array((values, columns.astype(index).ravel(), starts), shape=(rows, width))
+
+
+def selection(columns: Array, width: int) -> Sparse:
+    """The matrix that picks `columns` from a vector."""
+    return rows_of(1.0, columns[:, None], width)
+
+
+def row_numbers(matrix: Sparse) -> Array:
+    """The row of each stored entry."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
+def with_data(matrix: Sparse, data: Array) -> Sparse:
+    """A matrix of the same pattern with other values, less the zeros."""
+    if data.all():
+        return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+    parts = (data.copy(), matrix.indices.copy(), matrix.indptr.copy())
+    result = sparse.csr_array(parts, shape=matrix.shape)
+    result.eliminate_zeros()
+    return result
+
+
+def scaled_rows(matrix: Sparse, factors: Array) -> Sparse:
+    spread = factors if factors.size == 1 else np.repeat(factors, np.diff(matrix.indptr))
+    return with_data(matrix, matrix.data * spread)
+
+
+def renumbered(codes: Array, bound: int) -> tuple[Array, Array]:
+    """The distinct values among integers below `bound`, and each code's place among them."""
+    if bound > 8 * codes.size + 1000:
+        distinct, place = np.unique(codes, return_inverse=True)
+        return distinct, place.reshape(codes.shape)
+    seen = np.zeros(bound, bool)
+    seen[codes] = True
+    if seen.all():
+        return np.arange(bound), codes
+    return np.flatnonzero(seen), (np.cumsum(seen) - 1)[codes]
+
+
+def distinct_rows(table: Array) -> tuple[Array, Array]:
+    """The first of each kind of row in an integer table, and the kind of every row."""
+    mixers = np.random.default_rng(0).integers(2**63, size=table.shape[1], dtype=np.uint64)
+    hashes = (mixed(table.astype(np.uint64)) * (mixers | np.uint64(1))).sum(axis=1)
+    _, first, kind = np.unique(hashes, return_index=True, return_inverse=True)
+    return first, kind
+
+
+def mixed(bits: Array) -> Array:
+    """Scramble 64-bit integers, so that sums of them rarely collide."""
+    bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+    return bits ^ (bits >> np.uint64(32))
+
+
+def summed_by(groups: Array, values: Array, count: int) -> Array:
+    """Sums along the last axis of `values` within each group."""
+    if values.ndim == 1:
+        return np.bincount(groups, values, count)
+    return np.stack([np.bincount(groups, row, count) for row in values])
+
+
+def normalise(log_weights: Array) -> Array:
+    """Turn log weights into probabilities along axis 0, in place. Returns the log of each total."""
+    top = log_weights.max(axis=0)
+    log_weights -= top
+    np.maximum(log_weights, -746.0, out=log_weights)  # exp is slow on huge arguments
+    np.exp(log_weights, out=log_weights)
+    total = log_weights.sum(axis=0)
+    log_weights *= 1 / total
+    return top + np.log(total)
+
+
+def draw_categories(probabilities: Array, rng: np.random.Generator) -> Array:
+    """One index along axis 0 for each column of probabilities."""
+    if probabilities[0].size < 256:
+        running = np.cumsum(probabilities, axis=0)
+    else:  # NumPy's cumsum is not vectorised across columns
+        running = probabilities.copy()
+        for index in range(1, len(running)):
+            running[index] += running[index - 1]
+    return (running < (1 - rng.random(running.shape[1:])) * running[-1]).sum(axis=0)

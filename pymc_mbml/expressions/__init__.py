@@ -1,0 +1,1 @@
+"""Vector expressions of a model's continuous variables, kept in a canonical form."""

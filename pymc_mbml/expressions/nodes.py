@@ -1,0 +1,302 @@
+"""The kinds of expression node.
+
+An expression is a flat vector. One of size 1 broadcasts against any other. Values have shape
+(size, batch), or (size, 1) where they are the same across the batch.
+"""
+
+from collections.abc import Callable
+from functools import cached_property, reduce
+from operator import or_
+from typing import Any
+
+import numpy as np
+
+from pymc_mbml.arrays import Array, Sparse, mixed, row_numbers, selection, with_data
+from pymc_mbml.expressions.operations import Operation, Range, weighted
+from pymc_mbml.expressions.space import Space
+
+UNBOUNDED = np.array([-np.inf]), np.array([np.inf])
+
+
+def _hashed(values: Array) -> Array:
+    return mixed((values + 0.0).view(np.uint64))  # adding zero turns -0 into 0
+
+
+def _picked(values: Array, index: Array) -> Array:
+    return values if values.size == 1 else values[index]
+
+
+def common_size(sizes: list[int]) -> int:
+    return next((size for size in sizes if size != 1), 1)
+
+
+def _linear_bounds(matrix: Sparse, lower: Array, upper: Array) -> Range:
+    rising, rows = matrix.data > 0, row_numbers(matrix)
+    lower, upper = lower[matrix.indices], upper[matrix.indices]
+    least, most = np.where(rising, lower, upper), np.where(rising, upper, lower)
+    count = matrix.shape[0]
+    return np.bincount(rows, matrix.data * least, count), np.bincount(rows, matrix.data * most, count)
+
+
+class Expression:
+    """Build expressions with `algebra`, which keeps them canonical."""
+
+    size: int
+    children: tuple["Expression", ...] = ()
+    is_smooth = True
+
+    @cached_property
+    def space(self) -> Any:
+        return next((child.space for child in self.children if child.space is not None), None)
+
+    @cached_property
+    def variables(self) -> int:
+        """A bit for each variable that is read."""
+        return reduce(or_, (child.variables for child in self.children), 0)
+
+    @cached_property
+    def nodes(self) -> list["Expression"]:
+        """This node and all below it, children first."""
+        return list(dict.fromkeys([*(n for child in self.children for n in child.nodes), self]))
+
+    @cached_property
+    def smooth(self) -> bool:
+        """Whether it has neither jumps nor flat stretches."""
+        return all(node.is_smooth for node in self.nodes)
+
+    @cached_property
+    def bounds(self) -> Range:
+        """Limits that each element never passes."""
+        with np.errstate(all="ignore"):
+            return self._bounds()
+
+    @cached_property
+    def fingerprint(self) -> Array:
+        """A hash of each element. Equal hashes mean equal functions."""
+        return np.broadcast_to(self._fingerprint(), (self.size,))
+
+    def _bounds(self) -> Range:
+        return UNBOUNDED
+
+    def _fingerprint(self) -> Array:
+        raise NotImplementedError
+
+    def value(self, features: Array, children: list[Array]) -> Array:
+        raise NotImplementedError
+
+    def pull_back(self, position: int, slope: Array, value: Array, children: list[Array]) -> Array:
+        """The slope of the total by one child, from its slope by this node."""
+        raise NotImplementedError
+
+    def taken(self, index: Array, children: Callable[["Expression"], "Expression"]) -> "Expression":
+        """The elements at `index`. `children` takes the same elements of a child."""
+        raise NotImplementedError
+
+
+class Constant(Expression):
+    def __init__(self, values: Array) -> None:
+        self.offset = np.asarray(values, dtype=float).reshape(-1)
+        self.size = self.offset.size
+
+    def _bounds(self) -> Range:
+        return self.offset, self.offset
+
+    def _fingerprint(self) -> Array:
+        return _hashed(self.offset)
+
+    def value(self, features: Array, children: list[Array]) -> Array:
+        return self.offset[:, None]
+
+    def taken(self, index: Array, children: Callable[[Expression], Expression]) -> Expression:
+        return Constant(self.offset[index])
+
+
+class LinearMap:
+    """A sparse matrix, multiplied by BLAS where the columns in use are nearly full."""
+
+    def __init__(self, matrix: Sparse) -> None:
+        self.matrix = matrix
+
+    @cached_property
+    def columns(self) -> Array:
+        used = np.zeros(self.matrix.shape[1], bool)
+        used[self.matrix.indices] = True
+        return np.flatnonzero(used)
+
+    @cached_property
+    def dense(self) -> Array:
+        """The columns in use, or None where sparse products are faster."""
+        rows, matrix = self.matrix.shape[0], self.matrix
+        if rows * self.columns.size > max(6 * matrix.nnz, 500):
+            return None
+        return (matrix if self.columns.size == matrix.shape[1] else matrix[:, self.columns]).toarray()
+
+    @cached_property
+    def transposed(self) -> Sparse:
+        return self.matrix.T
+
+    def times(self, vectors: Array) -> Array:
+        return self.matrix @ vectors if self.dense is None else self.dense @ vectors[self.columns]
+
+    def add_transposed(self, vectors: Array, total: Array) -> None:
+        if vectors.shape[0] != self.matrix.shape[0]:
+            vectors = np.broadcast_to(vectors, (self.matrix.shape[0], vectors.shape[1]))
+        if self.dense is None:
+            total += self.transposed @ vectors
+        else:
+            total[self.columns] += self.dense.T @ vectors
+
+
+class Affine(Expression):
+    """`matrix @ features + offset`. Rows with no entries are constants."""
+
+    def __init__(self, space: Space, linear: LinearMap, offset: Array) -> None:
+        self.space, self.linear, self.matrix, self.offset = space, linear, linear.matrix, offset
+        self.size = self.matrix.shape[0]
+
+    @cached_property
+    def variables(self) -> int:
+        owners = self.space.owner[self.linear.columns]
+        return sum(1 << int(number) for number in np.flatnonzero(np.bincount(owners)))
+
+    @cached_property
+    def counts(self) -> Array:
+        """How many features each row reads."""
+        return np.diff(self.matrix.indptr)
+
+    def _bounds(self) -> Range:
+        lower, upper = _linear_bounds(self.matrix, self.space.lower, self.space.upper)
+        finite = np.isfinite(self.offset)
+        return self.offset + np.where(finite, lower, 0), self.offset + np.where(finite, upper, 0)
+
+    def _fingerprint(self) -> Array:
+        return mixed(_hashed(self.matrix @ self.space.random_weights)) + _hashed(self.offset)
+
+    def value(self, features: Array, children: list[Array]) -> Array:
+        result = self.linear.times(features)
+        result += self.offset[:, None]
+        return result
+
+    def taken(self, index: Array, children: Callable[[Expression], Expression]) -> Expression:
+        if self.matrix.nnz == self.size and self.counts.all():
+            matrix = selection(self.matrix.indices[index], self.space.size)
+            matrix.data = self.matrix.data[index]
+        else:
+            matrix = self.matrix[index]
+        return affine(self.space, matrix, _picked(self.offset, index))
+
+
+def affine(space: Space, matrix: Sparse, offset: Array) -> Affine | Constant:
+    if matrix.nnz == 0:
+        return Constant(np.broadcast_to(offset, matrix.shape[:1]))
+    return Affine(space, LinearMap(matrix), np.asarray(offset, dtype=float).reshape(-1))
+
+
+Term = tuple[Array, Expression]
+
+
+class Sum(Expression):
+    """A linear base plus weighted nonlinear terms. A zero weight removes its term from that row."""
+
+    def __init__(self, base: Affine | Constant, terms: list[Term]) -> None:
+        self.base, self.terms = base, terms
+        self.children = (base, *(node for _, node in terms))
+        self.size = common_size([c.size for c in self.children] + [w.size for w, _ in terms])
+
+    def _bounds(self) -> Range:
+        lower, upper = self.base.bounds
+        for weight, node in self.terms:
+            ends = [weighted(weight, end) for end in node.bounds]
+            lower, upper = lower + np.minimum(*ends), upper + np.maximum(*ends)
+        return np.fmax(lower, -np.inf), np.fmin(upper, np.inf)
+
+    def _fingerprint(self) -> Array:
+        total = self.base.fingerprint
+        for weight, node in self.terms:
+            total = total + mixed(mixed(_hashed(weight)) + node.fingerprint) * (weight != 0)
+        return total
+
+    def value(self, features: Array, children: list[Array]) -> Array:
+        total = children[0]
+        for (weight, _), child in zip(self.terms, children[1:], strict=True):
+            total = total + weighted(weight[:, None], child)
+        return total
+
+    def pull_back(self, position: int, slope: Array, value: Array, children: list[Array]) -> Array:
+        return slope * self.terms[position - 1][0][:, None] if position else slope
+
+    def taken(self, index: Array, children: Callable[[Expression], Expression]) -> Expression:
+        terms = [(_picked(weight, index), node) for weight, node in self.terms]
+        base: Any = children(self.base)
+        return Sum(base, [(weight, children(node)) for weight, node in terms if weight.any()])
+
+
+class Apply(Expression):
+    def __init__(self, operation: Operation, *arguments: Expression) -> None:
+        self.operation, self.children, self.is_smooth = operation, arguments, operation.smooth
+        self.size = common_size([argument.size for argument in arguments])
+
+    def _bounds(self) -> Range:
+        return self.operation.bounds(*(child.bounds for child in self.children))
+
+    def _fingerprint(self) -> Array:
+        total = np.array([int.from_bytes(self.operation.name.encode()) % (2**61 - 1)], np.uint64)
+        for child in self.children:
+            total = mixed(mixed(total) + child.fingerprint)
+        return total
+
+    def value(self, features: Array, children: list[Array]) -> Array:
+        return self.operation.function(*children)
+
+    def pull_back(self, position: int, slope: Array, value: Array, children: list[Array]) -> Array:
+        return weighted(slope, self.operation.slope(position, value, children))
+
+    def taken(self, index: Array, children: Callable[[Expression], Expression]) -> Expression:
+        return Apply(self.operation, *map(children, self.children))
+
+
+class Mapped(Expression):
+    """A sparse matrix times a nonlinear expression: a long sum that cannot be written out."""
+
+    def __init__(self, matrix: Sparse, argument: Expression) -> None:
+        self.matrix, self.children, self.size = matrix, (argument,), matrix.shape[0]
+
+    def _bounds(self) -> Range:
+        (argument,) = self.children
+        ends = (np.broadcast_to(end, argument.size) for end in argument.bounds)
+        return _linear_bounds(self.matrix, *ends)
+
+    def _fingerprint(self) -> Array:
+        parts = mixed(mixed(_hashed(self.matrix.data)) + self.children[0].fingerprint[self.matrix.indices])
+        running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(parts)])
+        return np.diff(running[self.matrix.indptr])
+
+    def value(self, features: Array, children: list[Array]) -> Array:
+        return self.matrix @ np.broadcast_to(children[0], (self.matrix.shape[1], features.shape[1]))
+
+    def pull_back(self, position: int, slope: Array, value: Array, children: list[Array]) -> Array:
+        return self.matrix.T @ np.broadcast_to(slope, (self.size, slope.shape[1]))
+
+    def taken(self, index: Array, children: Callable[[Expression], Expression]) -> Expression:
+        matrix = self.matrix[index]
+        return Mapped(with_data(matrix, matrix.data), self.children[0])
+
+
+class Opaque(Expression):
+    """An operation of the user's graph that can be evaluated, but not read or differentiated."""
+
+    is_smooth = False
+
+    def __init__(
+        self, name: str, function: Callable[..., Array], size: int, *arguments: Expression
+    ) -> None:
+        self.name, self.function, self.size, self.children = name, function, size, arguments
+
+    def _fingerprint(self) -> Array:
+        return mixed(np.arange(self.size, dtype=np.uint64) + mixed(np.array([id(self)], np.uint64)))
+
+    def value(self, features: Array, children: list[Array]) -> Array:
+        return self.function(features.shape[1], *children)
+
+    def taken(self, index: Array, children: Callable[[Expression], Expression]) -> Expression:
+        return Mapped(selection(index, self.size), self)

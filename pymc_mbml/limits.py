@@ -1,0 +1,28 @@
+"""The sizes past which another method takes over, or the call is refused."""
+
+STATES_PER_ELEMENT = 100_000
+"""Values of one discrete element. Beyond it the element is sampled and not tabulated."""
+
+STATES_PER_ROW = 2**17
+"""Joint states of the discrete elements that one row of a factor reads."""
+
+FACTOR_TABLE = 50_000_000
+"""Entries in the distinct tables of one factor."""
+
+JUNCTION_TREE_TABLE = 30_000_000
+"""Entries in all cliques of a junction tree. Beyond it, loopy belief propagation runs."""
+
+DENSE_GAUSSIAN = 5_000
+"""Dimensions of a Gaussian that is held as a dense matrix."""
+
+CHOLESKY_WORK = 3e9
+"""Multiplications in one sparse Cholesky factorisation. Beyond it the Gaussian is factorised."""
+
+DENSE_CUMSUM = 2_000
+"""Length of a cumulative sum that may be stored as a triangle, where no cheaper form exists."""
+
+EP_MESSAGES = 300_000_000
+"""Numbers in the messages of one factor under expectation propagation."""
+
+DRAW_BYTES = 8 * 2**30
+"""Memory for the draws that one call returns."""

@@ -1,0 +1,1 @@
+"""The only code that reads PyTensor graphs and PyMC distributions."""

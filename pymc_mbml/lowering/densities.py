@@ -1,0 +1,287 @@
+"""The log density of a random variable, as plates that add up to it.
+
+Each plate has the variable's batch shape, followed by any axes that are to be summed.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.type import TensorType
+
+from pymc_mbml.expressions import algebra, linear
+from pymc_mbml.expressions.evaluation import evaluate
+from pymc_mbml.expressions.nodes import Constant, Opaque
+from pymc_mbml.expressions.operations import LOG_SQRT_2PI
+from pymc_mbml.lowering import formulas, wiring
+from pymc_mbml.lowering.evaluator import Symbol
+from pymc_mbml.lowering.initial import distribution_name, is_random, support_dimensions
+from pymc_mbml.lowering.interpreter import Interpreter, Untabulate
+from pymc_mbml.lowering.plate import Plate, Tensor, Unreadable, elementwise, settled
+from pymc_mbml.lowering.summands import Summands
+
+Terms = list[Tensor]
+
+
+class Densities:
+    """`hidden(shape, states)` makes a discrete variable for a mixture's components.
+
+    `graphs` keeps PyMC's own log density graphs from one lowering to the next.
+    """
+
+    def __init__(
+        self,
+        interpreter: Interpreter,
+        hidden: Callable[[tuple[int, ...], int], Plate],
+        graphs: dict[Any, Any],
+    ) -> None:
+        self.interpreter, self.hidden, self.graphs = interpreter, hidden, graphs
+        self.symbols_read: list[Symbol] = []
+        self.conditions: list[Plate] = []
+        self.seen: list[Tensor] = []
+
+    def read(self, symbol: Symbol) -> Tensor:
+        self.symbols_read.append(symbol)
+        self.seen.append(self.interpreter.definite(symbol))
+        return self.seen[-1]
+
+    def terms(self, rv: Symbol, value: Tensor) -> Terms:
+        name = distribution_name(rv)
+        self.seen.append(value)
+        try:
+            if name in formulas.FORMULAS:
+                return [elementwise(formulas.FORMULAS[name], value, *self.parameters(rv))]
+            terms = RULES[name](self, rv, value) if name in RULES else None
+            return self._from_pymc(rv, value) if terms is None else terms
+        except Unreadable:
+            raise Untabulate(*self.seen) from None
+
+    def parameters(self, rv: Symbol) -> list[Tensor]:
+        return [self.read(symbol) for symbol in rv.owner.inputs[2:]]
+
+    def per_element(self, rv: Symbol, value: Tensor) -> Tensor:
+        """The log density as one tensor of the batch shape."""
+        ndim = max(value.ndim, rv.type.ndim) - support_dimensions(rv)
+        terms = [wiring.total(t, tuple(range(ndim, t.ndim))) if t.ndim > ndim else t for t in self.terms(rv, value)]
+        return elementwise(linear.add, *terms)
+
+    def _from_pymc(self, rv: Symbol, value: Tensor) -> Terms:
+        key = rv, value.ndim
+        if key not in self.graphs:
+            self.graphs[key] = _detached_log_density(rv, value.ndim)
+        density, value_symbol, standins = self.graphs[key]
+        known = {new: self.read(old) for old, new in standins.items()} | {value_symbol: value}
+        inner = self.interpreter.child(known)
+        terms = Summands(inner)(density)
+        self.conditions += [condition for each in inner.checks.values() for condition in each]
+        return terms
+
+
+def _detached_log_density(rv: Symbol, ndim: int) -> tuple[Symbol, Symbol, dict[Symbol, Symbol]]:
+    """PyMC's log density, on stand-ins for the parameters so that it cannot rewrite their graphs."""
+    standins, pending = {}, list(rv.owner.inputs)
+    while pending:
+        symbol = pending.pop()
+        if is_random(symbol) and symbol.name is None:  # a component, such as Censored's
+            pending += symbol.owner.inputs
+        elif isinstance(symbol.type, TensorType) and any(not _is_fixed(a) for a in ancestors([symbol])):
+            standins[symbol] = symbol.type()
+    value = TensorType(rv.type.dtype, (None,) * ndim)()
+    detached = graph_replace(rv, standins, strict=False) if standins else rv
+    return pm.logp(detached, value, warn_rvs=False), value, standins
+
+
+def _is_fixed(symbol: Symbol) -> bool:
+    return not is_random(symbol) and not hasattr(symbol, "get_value")
+
+
+def _normal_terms(value: Tensor, mu: Tensor, sigma: Tensor) -> Tensor:
+    # Functions of sigma alone are worked out before it is spread over the rows.
+    precision, constant = (elementwise(f, sigma) for f in (formulas.precision_of, formulas.normal_constant))
+    return elementwise(formulas.normal_with, value, mu, precision, constant)
+
+
+def _normal(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
+    return [_normal_terms(value, *densities.parameters(rv))]
+
+
+def _log_probabilities(p: Tensor) -> Tensor:
+    """Logs along the last axis, all -inf where the entries are no distribution."""
+    logs = elementwise(algebra.log, p)
+    signs = elementwise(lambda x: formulas.at_least(x, 0), p)
+    valid = [] if _always(signs) else [wiring.fold(algebra.multiply, signs, (p.ndim - 1,))]
+    if not isinstance(p, Plate) or not any(isinstance(node, Opaque) for node in p.pool.nodes):
+        # One arbitrary point shows whether the entries sum to one, which holds everywhere or nowhere.
+        if isinstance(p, Plate) and p.pool.variables:
+            p = settled(replace(p, pool=Constant(evaluate(p.pool, p.pool.space.probe))))
+        sums = wiring.total(p, (p.ndim - 1,))
+        valid.append(elementwise(lambda total: Constant(~(abs(total.offset - 1) > 2e-5)), sums))
+    failing = [wiring.part(ok, ..., None) for ok in valid if not _always(ok)]
+    return elementwise(formulas.valid, logs, *failing) if failing else logs
+
+
+def _always(condition: Tensor) -> bool:
+    if isinstance(condition, Plate):
+        return isinstance(condition.pool, Constant) and bool(condition.pool.offset.all())
+    return bool(np.all(condition))
+
+
+def _category(logs: Tensor, value: Tensor) -> Tensor:
+    last = logs.shape[-1] - 1
+    inside = elementwise(lambda x: algebra.multiply(formulas.at_least(x, 0), formulas.at_least(last, x)), value)
+    if isinstance(value, Plate) and value.pool.variables:  # an untabulated element
+        chosen = elementwise(algebra.equal, wiring.part(value, ..., None), np.arange(last + 1))
+        picked = elementwise(lambda test, each: algebra.switch(test, each, 0), chosen, logs)
+        return elementwise(formulas.valid, wiring.total(picked, (picked.ndim - 1,)), inside)
+    if _always(inside):
+        return wiring.pick_last(logs, value)
+    return elementwise(formulas.valid, wiring.pick_last(logs, elementwise(algebra.multiply, inside, value)), inside)
+
+
+def _categorical(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
+    return [_category(_log_probabilities(*densities.parameters(rv)), value)]
+
+
+def _multinomial(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
+    n, p = densities.parameters(rv)
+    counts = elementwise(
+        lambda x, logs: formulas.valid(linear.subtract(algebra.multiply(x, logs), formulas.log_factorial(x)), formulas.at_least(x, 0)),
+        value,
+        _log_probabilities(p),
+    )
+    whole = elementwise(
+        lambda n, seen: formulas.valid(formulas.log_factorial(n), algebra.equal(n, seen)),
+        n,
+        wiring.total(value, (value.ndim - 1,)),
+    )
+    return [counts, wiring.broadcast(whole, counts.shape[:-1])]
+
+
+def _dirichlet(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
+    (a,) = densities.parameters(rv)
+    a = wiring.broadcast(a, (*a.shape[:-1], value.shape[-1]))
+    each = elementwise(
+        lambda x, a: formulas.valid(
+            linear.subtract(formulas.times_log(linear.add(a, -1), x), formulas.log_gamma(a)),
+            algebra.greater(a, 0),
+            *formulas.probability(x),
+        ),
+        value,
+        a,
+    )
+    whole = elementwise(formulas.log_gamma, wiring.total(a, (a.ndim - 1,)))
+    return [each, wiring.broadcast(whole, each.shape[:-1])]
+
+
+def _multivariate_normal(densities: Densities, rv: Symbol, value: Tensor) -> Terms | None:
+    mu, covariance = densities.parameters(rv)
+    if isinstance(covariance, Plate):
+        return None
+    try:
+        lower = np.linalg.cholesky(covariance)
+    except np.linalg.LinAlgError:
+        raise ValueError("its covariance is not positive definite") from None
+    gap = wiring.part(elementwise(linear.subtract, value, mu), ..., None, slice(None))
+    whitening = np.tril(np.linalg.inv(lower))
+    white = wiring.total(gap, (max(gap.ndim, whitening.ndim) - 1,), whitening)
+    constant = -LOG_SQRT_2PI - np.log(np.diagonal(lower, axis1=-2, axis2=-1))
+    return [elementwise(formulas.normal_with, white, np.zeros(()), np.ones(()), constant)]
+
+
+def _zero_sum_normal(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
+    sigma, axes = densities.read(rv.owner.inputs[2]), support_dimensions(rv)
+    lengths = value.shape[value.ndim - axes :]
+    freedom = prod(length - 1 for length in lengths) / prod(lengths)
+
+    def density(x: Any, sigma: Any) -> Any:
+        constant = linear.scale(freedom, formulas.normal_constant(sigma))
+        return formulas.normal_with(x, 0, formulas.precision_of(sigma), constant)
+
+    return [elementwise(density, value, sigma)]
+
+
+def _random_walk(densities: Densities, rv: Symbol, value: Tensor) -> Terms | None:
+    start, innovation, _ = rv.owner.inputs
+    if value.ndim != rv.type.ndim:
+        return None
+    core = (slice(None),) * support_dimensions(innovation)
+    axis = value.ndim - 1 - len(core)
+    later, earlier = (wiring.part(value, ..., s, *core) for s in (slice(1, None), slice(-1)))
+    # The component distributions have time as their first axis.
+    steps = wiring.move(elementwise(linear.subtract, later, earlier), lambda a: np.moveaxis(a, axis, 0), True)
+    first = wiring.part(value, None, ..., 0, *core)
+    terms = densities.terms(start, first) + densities.terms(innovation, steps)
+    return [wiring.move(term, lambda array: np.moveaxis(array, 0, axis), True) for term in terms]
+
+
+def _autoregression(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
+    op, inputs = rv.owner.op, rv.owner.inputs
+    rho, sigma, order = densities.read(inputs[0]), densities.read(inputs[1]), op.ar_order
+    mean: Tensor = wiring.part(rho, ..., 0, None) if op.constant_term else np.zeros(())
+    for lag in range(1, order + 1):
+        weight = wiring.part(rho, ..., lag - (not op.constant_term), None)
+        past = wiring.part(value, ..., slice(order - lag, -lag))
+        mean = elementwise(lambda m, w, x: linear.add(m, algebra.multiply(w, x)), mean, weight, past)
+    steps = _normal_terms(wiring.part(value, ..., slice(order, None)), mean, wiring.part(sigma, ..., None))
+    return [*densities.terms(inputs[2], wiring.part(value, ..., slice(order))), steps]
+
+
+def _markov_chain(densities: Densities, rv: Symbol, value: Tensor) -> Terms | None:
+    transition, lags = densities.read(rv.owner.inputs[0]), rv.owner.op.n_lags
+    if transition.ndim != lags + 1:
+        return None
+    steps = value.shape[-1] - lags
+    indices = {lag: wiring.part(value, ..., slice(lag, lag + steps)) for lag in range(lags + 1)}
+    zeros = tuple(np.zeros((1,) * value.ndim, int) for _ in indices)
+    moves = wiring.gather(_log_probabilities(transition), indices, lambda array: array[zeros])
+    return [*densities.terms(rv.owner.inputs[2], wiring.part(value, ..., slice(lags))), moves]
+
+
+def _mixture(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
+    weights, components = densities.read(rv.owner.inputs[1]), rv.owner.inputs[2:]
+    core = support_dimensions(components[0])
+    if len(components) == 1:
+        each = densities.per_element(components[0], wiring.part(value, ..., None, *[slice(None)] * core))
+    else:
+        options = [densities.per_element(component, value) for component in components]
+        shape = np.broadcast_shapes(*(option.shape for option in options))
+        each = wiring.join([wiring.broadcast(o, shape) for o in options], lambda *a: np.stack(a, axis=-1))
+    joint = elementwise(linear.add, each, _log_probabilities(weights))
+    if 0 in joint.shape:
+        return []
+    return [wiring.pick_last(joint, densities.hidden(joint.shape[:-1], joint.shape[-1]))]
+
+
+def _point_mass(densities: Densities, rv: Symbol, value: Tensor) -> Terms | None:
+    if rv.type.dtype.startswith("float"):
+        return None
+    return [elementwise(formulas.point_mass, value, densities.read(rv.owner.inputs[-1]))]
+
+
+def _rescaled(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
+    """A variable with `total_size`."""
+    inner, *totals = rv.owner.inputs
+    sizes = zip(map(densities.read, totals), value.shape or (1,), strict=False)
+    factor = prod(float(total) / length for total, length in sizes if total is not None)
+    return [elementwise(lambda x: linear.scale(factor, x), term) for term in densities.terms(inner, value)]
+
+
+RULES: dict[str, Callable[[Densities, Symbol, Tensor], Terms | None]] = {
+    "normal": _normal,
+    "categorical": _categorical,
+    "multinomial": _multinomial,
+    "dirichlet": _dirichlet,
+    "multivariate_normal": _multivariate_normal,
+    "ZeroSumNormalRV": _zero_sum_normal,
+    "RandomWalkRV": _random_walk,
+    "AutoRegressiveRV": _autoregression,
+    "DiscreteMarkovChainRV": _markov_chain,
+    "MixtureRV": _mixture,
+    "DiracDeltaRV": _point_mass,
+    "MinibatchRandomVariable": _rescaled,
+}

@@ -1,0 +1,98 @@
+"""PyMC's initial point, the shapes of random variables, and dispersed points to start from."""
+
+from typing import Any
+
+import numpy as np
+from pymc.distributions.distribution import SymbolicRandomVariable, support_point
+from pymc.logprob.abstract import MeasurableOp
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.type import TensorType
+
+from pymc_mbml.arrays import Array
+from pymc_mbml.lowering.evaluator import Batch, Evaluator, Symbol, inputs_of, resolve, typed
+
+
+def is_random(symbol: Symbol) -> bool:
+    kinds = RandomVariable | SymbolicRandomVariable | MeasurableOp
+    return bool(symbol.owner) and isinstance(symbol.owner.op, kinds) and isinstance(symbol.type, TensorType)
+
+
+def distribution_name(rv: Symbol) -> str:
+    """A key such as "normal" or "RandomWalkRV"."""
+    op = rv.owner.op
+    custom = "Custom" in type(op).__name__ or any("Custom" in c.__name__ for c in type(op).__mro__)
+    if custom:
+        return "CustomDist"
+    return op.name if isinstance(op, RandomVariable) else type(op).__name__
+
+
+def support_dimensions(rv: Symbol) -> int:
+    return getattr(rv.owner.op, "ndim_supp", 0) or 0
+
+
+class InitialPoint(Evaluator):
+    """Evaluates symbols with every random variable at a typical value, and data at the data.
+
+    `standins` maps each random variable met so far to the symbol that stands for it. It lasts as
+    long as the model, since building these graphs is slow.
+    """
+
+    def __init__(self, data: dict[Symbol, Any], standins: dict[Symbol, Symbol | None]) -> None:
+        super().__init__(data)
+        self.standins = standins
+        self.consulted: set[Symbol] = set()
+
+    def __call__(self, symbol: Symbol) -> Any:
+        self.consulted.add(symbol)
+        with np.errstate(all="ignore"):
+            resolve([symbol], self.known, self._needs, self._compute)
+        return self.known[symbol]
+
+    def _standin(self, symbol: Symbol) -> Symbol | None:
+        if symbol not in self.standins and is_random(symbol):
+            try:
+                point = support_point(symbol)
+                circular = symbol in ancestors([point], blockers=symbol.owner.inputs)
+            except (NotImplementedError, TypeError):
+                point, circular = None, True
+            self.standins[symbol] = None if circular else point
+        return self.standins.get(symbol)
+
+    def _needs(self, symbol: Symbol) -> list[Symbol]:
+        standin = self._standin(symbol)
+        needed = inputs_of(symbol) if standin is None else [standin]
+        self.consulted.update(needed)
+        return needed
+
+    def _compute(self, symbol: Symbol) -> None:
+        standin = self._standin(symbol)
+        if standin is None:
+            super()._compute(symbol)
+        else:
+            self.known[symbol] = typed(self.known[standin], symbol)
+
+    def shape(self, symbol: Symbol) -> tuple[int, ...]:
+        if None not in symbol.type.shape:
+            return tuple(symbol.type.shape)
+        op = symbol.owner.op if symbol.owner else None
+        if isinstance(op, RandomVariable) and op.ndim_supp == 0:
+            if (size := self(symbol.owner.inputs[1])) is not None:
+                return tuple(int(length) for length in size)
+        return self(symbol).shape
+
+
+def prior_draws(
+    variables: list[Symbol], initial: InitialPoint, known: dict[Symbol, Any], batch: int, rng: np.random.Generator
+) -> dict[Symbol, Array]:
+    """Draws from the priors, in the model's order. The initial point stands in where none is cheap."""
+    evaluator = Evaluator(known, rng, batch)
+    for rv in variables:
+        drawn = None
+        if isinstance(rv.owner.op, RandomVariable) and distribution_name(rv) != "CustomDist":
+            try:
+                drawn = evaluator(rv)
+            except (NotImplementedError, ValueError, np.linalg.LinAlgError):
+                drawn = None  # no sampler, or a parent was drawn outside this variable's range
+        evaluator.known[rv] = drawn if isinstance(drawn, Batch) else initial(rv)
+    return {rv: evaluator.batched(rv) for rv in variables}

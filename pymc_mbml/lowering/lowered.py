@@ -1,0 +1,109 @@
+"""A model at one setting of its data: the factor graph, and all that lies outside it."""
+
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pymc.backends.arviz import coords_and_dims_for_inferencedata
+
+from pymc_mbml.arrays import Array
+from pymc_mbml.graph import Factor, FactorGraph, State
+from pymc_mbml.lowering.evaluator import Batch, Evaluator, Symbol, typed
+from pymc_mbml.lowering.initial import InitialPoint, distribution_name, prior_draws
+from pymc_mbml.lowering.interpreter import Drawn, Interpreter, Untabulate
+from pymc_mbml.lowering.outline import Outline
+from pymc_mbml.lowering.plate import Unreadable
+from pymc_mbml.lowering.predictions import prediction_moments
+from pymc_mbml.lowering.rows import table_of
+
+
+class Lowered:
+    """`data` is a copy of the shared inputs, so that later calls of `pm.set_data` change nothing."""
+
+    graph: FactorGraph
+
+    def __init__(
+        self, outline: Outline, data: dict[Symbol, Any], interpreter: Interpreter, forward: list[Symbol]
+    ) -> None:
+        self.outline, self.data, self._interpreter = outline, data, interpreter
+        self.forward_names = [rv.name for rv in forward]
+        self.free_names = [rv.name for rv in outline.free]
+        self.names = list(outline.named)
+        leaving = set(forward)
+        self._kept = [rv for rv in outline.free if rv not in leaving]
+        self.coords, self.dims = coords_and_dims_for_inferencedata(outline.model)
+
+    def with_current_coords(self) -> "Lowered":
+        lowered = copy(self)
+        lowered.coords, lowered.dims = coords_and_dims_for_inferencedata(self.outline.model)
+        return lowered
+
+    def dtype(self, name: str) -> np.dtype:
+        return np.dtype(self.outline.named[name].type.dtype)
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self._initial_point().shape(self.outline.named[name])
+
+    def _initial_point(self) -> InitialPoint:
+        return InitialPoint(self.data, self.outline.standins)
+
+    def _observations(self) -> dict[Symbol, Any]:
+        constants = Evaluator(self.data)
+        return self.data | {rv: constants(value) for rv, value in self.outline.aliases.items()}
+
+    def evaluator(self, state: State, rng: np.random.Generator | None = None) -> Evaluator:
+        """Evaluates the user's symbols at a batch of states. Forward variables are drawn."""
+        known, named = self._observations(), self.outline.named
+        for variable in self.graph.variables:
+            if variable.name in named:
+                values = variable.read(state).T.reshape(state.batch, *variable.shape)
+                known[named[variable.name]] = Batch(typed(values, named[variable.name]))
+        return Evaluator(known, rng, state.batch)
+
+    def values(self, state: State, names: list[str], rng: np.random.Generator) -> dict[str, Array]:
+        """Variables and Deterministics at a batch of states, each as (batch, ...)."""
+        evaluator = self.evaluator(state, rng)
+        return {name: evaluator.batched(self.outline.named[name]) for name in names}
+
+    def starts(self, batch: int, rng: np.random.Generator, spread: float) -> dict[str, Array]:
+        initial = self._initial_point()
+        for rv in self._kept:
+            chosen = self.outline.model.rvs_to_initial_values.get(rv)
+            if chosen is not None and not isinstance(chosen, str):
+                value = initial(chosen) if hasattr(chosen, "owner") else chosen
+                initial.known[rv] = np.broadcast_to(value, initial.shape(rv))
+        if spread:
+            drawn = prior_draws(self._kept, initial, self._observations(), batch, rng)
+        else:
+            drawn = {rv: np.broadcast_to(initial(rv), (batch, *initial(rv).shape)) for rv in self._kept}
+        for rv, constraints in self.outline.constraints.items():
+            if constraints.order and rv in drawn:
+                drawn[rv] = np.sort(drawn[rv], axis=-1)[..., :: constraints.order]
+        return {rv.name: values for rv, values in drawn.items()}
+
+    def table(self, name: str) -> Factor | None:
+        """A Deterministic as rows, in the form of a factor. None if it has no such form."""
+        tensor = self._read(self.outline.named[name])
+        return None if tensor is None else table_of(tensor, name)
+
+    def prediction(self, name: str) -> Any:
+        """What a forward variable's moments are made of. None if they have no closed form."""
+        rv = self.outline.named[name]
+        parameters = [self._read(symbol) for symbol in rv.owner.inputs[2:]]
+        if any(parameter is None for parameter in parameters):
+            return None
+        try:
+            return prediction_moments(distribution_name(rv), parameters, self.shape(name), name)
+        except Unreadable:
+            return None
+
+    def _read(self, symbol: Symbol) -> Any:
+        old = self._interpreter
+        basis = replace(old.basis, frozen=True)
+        interpreter = Interpreter(dict(old.known), old.aliases, self._initial_point(), basis)
+        try:
+            tensor = interpreter(symbol)
+        except (Untabulate, NotImplementedError):
+            return None
+        return None if isinstance(tensor, Drawn) else tensor

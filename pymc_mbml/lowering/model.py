@@ -1,0 +1,213 @@
+"""Lowers a PyMC model to a factor graph, and again, as little as possible, when its data change."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pymc_mbml.errors import UnsupportedModelError
+from pymc_mbml.expressions import algebra, linear
+from pymc_mbml.expressions.nodes import Affine, Constant
+from pymc_mbml.expressions.operations import SQUARE
+from pymc_mbml.graph import Factor, FactorGraph
+from pymc_mbml.lowering import wiring
+from pymc_mbml.lowering.cumulative import Rebased
+from pymc_mbml.lowering.densities import Densities
+from pymc_mbml.lowering.evaluator import Symbol
+from pymc_mbml.lowering.initial import InitialPoint
+from pymc_mbml.lowering.interpreter import Interpreter, ReadsRandomness, Untabulate
+from pymc_mbml.lowering.layout import Choices, Layout, extent_of
+from pymc_mbml.lowering.lowered import Lowered
+from pymc_mbml.lowering.outline import Outline
+from pymc_mbml.lowering.plate import Plate, Tensor, elementwise
+from pymc_mbml.lowering.rows import factor_of, joined_by_form
+from pymc_mbml.lowering.summands import Summands
+from pymc_mbml.lowering.supports import discrete_range
+
+
+class _Restart(Exception):
+    """The choices have changed."""
+
+
+@dataclass
+class _Piece:
+    """The factors of one random variable or Potential, and the symbols they were made from."""
+
+    factors: list[Factor]
+    symbols: list[Symbol]
+
+
+class Lowering:
+    """`given` names variables that something else will set, such as PyMC's NUTS."""
+
+    def __init__(self, model: Any, given: frozenset[str] = frozenset()) -> None:
+        self.model, self.given = model, given
+        self.outline = Outline(model)
+        self._lowered: Lowered | None = None
+
+    def current(self) -> Lowered:
+        """The model as it is now."""
+        if not self.outline.is_current():
+            self.outline, self._lowered = Outline(self.model), None
+        data, previous = self.outline.data(), self._lowered
+        changed = {s for s in data if previous is None or not _same(data[s], previous.data[s])}
+        if previous is not None and not changed:
+            return previous.with_current_coords()
+        data = {s: np.array(v) if s in changed or previous is None else previous.data[s] for s, v in data.items()}
+        self._lowered = None  # so that an error below leaves nothing half updated
+        if previous is None or not self._update(data, changed):
+            self._lower_afresh(data)
+        self._lowered = self._assembled(data)
+        return self._lowered
+
+    def _lower_afresh(self, data: dict[Symbol, Any]) -> None:
+        outline = self.outline
+        given = frozenset(rv for rv in outline.free if rv.name in self.given)
+        self.choices = Choices(given)
+        self._send_forward([rv for rv in outline.barren if not outline.stays_exact(rv)])
+        while True:
+            try:
+                return self._lower(data)
+            except (_Restart, Rebased):
+                continue
+
+    def _send_forward(self, variables: list[Symbol]) -> bool:
+        """Take barren variables out of the graph, with their descendants. False if none can go."""
+        outline, leaving = self.outline, set(variables)
+        for rv in outline.barren:
+            if outline.parents_of[rv] & (leaving | self.choices.forward):
+                leaving.add(rv)
+        for rv in reversed(outline.free):  # a given variable's density still counts
+            if rv in self.choices.given or rv not in leaving | self.choices.forward:
+                leaving -= {rv} | outline.parents_of[rv]
+        if leaving := leaving - self.choices.forward:
+            self.choices.revise(forward=leaving)
+        return bool(leaving)
+
+    def _lower(self, data: dict[Symbol, Any]) -> None:
+        outline = self.outline
+        self.layout = layout = Layout(outline, self.choices, InitialPoint(data, outline.standins))
+        self.interpreter = Interpreter(dict(data), outline.aliases, layout.initial, layout.basis)
+        self.pieces: dict[Symbol, _Piece] = {}
+        self.range_symbols: list[Symbol] = []
+        for rv in layout.kept:
+            self.interpreter.known[rv] = self._guarded(rv, self._variable)
+        for symbol in layout.kept + outline.observed + outline.potentials:
+            self.pieces[symbol] = self._guarded(symbol, self._piece)
+        costly = [rv for rv in outline.barren if rv in self.pieces and not self._is_free_to_keep(rv)]
+        if costly and self._send_forward(costly):
+            raise _Restart
+
+    def _is_free_to_keep(self, rv: Symbol) -> bool:
+        """Whether a barren variable's density is a table, conjugate or linear-Gaussian."""
+        for factor in self.pieces[rv].factors:
+            _, terms = linear.parts(factor.expression)
+            if not all(algebra.is_call(n, SQUARE) and isinstance(n.children[0], Affine) for _, n in terms):
+                return False
+        return self.layout.support(rv) not in ("bounded", "integer")
+
+    def _guarded(self, symbol: Symbol, work: Any) -> Any:
+        """Do some work on a variable, and put what goes wrong in the user's terms."""
+        try:
+            return work(symbol)
+        except Untabulate as request:
+            owners = self.layout.owners_of(request.ports)
+            if symbol in self.outline.barren and self._send_forward([symbol]):
+                raise _Restart from None
+            if not owners:
+                raise _unsupported(symbol, "is too large a function of its parameters") from None
+            self.choices.revise(untabulated=owners)
+            raise _Restart from None
+        except ReadsRandomness:
+            raise _unsupported(symbol, "reads a random value that is no variable of the model, such as a minibatch") from None
+        except NotImplementedError:
+            raise _unsupported(symbol, "uses an operation that has no Python implementation or no log density") from None
+        except (ValueError, IndexError) as error:
+            if isinstance(error, UnsupportedModelError):
+                raise
+            raise ValueError(f"Cannot compute the density of '{symbol.name}': {error}") from error
+
+    def _variable(self, rv: Symbol) -> Tensor:
+        if not self.layout.is_tabulated(rv):
+            return self.layout.continuous(rv)
+
+        def read(symbol: Symbol) -> Tensor:
+            self.range_symbols.append(symbol)
+            return self.interpreter.definite(symbol)
+
+        def shape(symbol: Symbol) -> tuple[int, ...]:
+            return read(symbol).shape
+
+        plate = self.layout.tabulated(rv, *discrete_range(rv, lambda s: extent_of(read(s)), shape))
+        if plate is None:
+            self.choices.revise(untabulated=[rv])
+            raise _Restart
+        return plate
+
+    def _piece(self, symbol: Symbol) -> _Piece:
+        name, outline = symbol.name, self.outline
+        if symbol in outline.potentials:
+            summands = Summands(self.interpreter)
+            terms, symbols = summands(symbol), summands.symbols_read
+        else:
+            densities = Densities(self.interpreter, lambda *size: self.layout.hidden(name, *size), outline.graphs)
+            value = densities.read(symbol)
+            terms = densities.terms(symbol, value) + [_log_of(c) for c in densities.conditions]
+            if order := getattr(outline.constraints.get(symbol), "order", 0):
+                ends = wiring.part(value, ..., slice(1, None)), wiring.part(value, ..., slice(-1))
+                terms.append(_log_of(elementwise(algebra.greater, *ends[::order])))
+            symbols = densities.symbols_read
+        is_data = symbol not in self.layout.shapes
+        factors = [factor_of(term, name, is_data) for term in terms]
+        return _Piece([factor for factor in factors if factor], symbols)
+
+    def _update(self, data: dict[Symbol, Any], changed: set[Symbol]) -> bool:
+        """Lower again only what reads changed data. False if the variables themselves may change."""
+        layout, old = self.layout, self.interpreter
+        stale = set(changed)
+        for symbol in old.known:
+            if symbol not in layout.shapes and not stale.isdisjoint(old.needs(symbol)):
+                stale.add(symbol)
+        redo = [symbol for symbol, piece in self.pieces.items() if not stale.isdisjoint(piece.symbols)]
+        hidden = {v.name.partition("::")[0] for v in layout.variables if getattr(v, "hidden", False)}
+        if not stale.isdisjoint([*self.range_symbols, *layout.basis.sums]) or hidden & {s.name for s in redo}:
+            return False
+        if not changed.isdisjoint(layout.initial.consulted):
+            return False
+        layout.initial.known.update(data)
+        known = {symbol: value for symbol, value in old.known.items() if symbol not in stale} | data
+        self.interpreter = Interpreter(known, old.aliases, layout.initial, old.basis)
+        self.interpreter.checks = {s: c for s, c in old.checks.items() if stale.isdisjoint(old.needs(s))}
+        try:
+            for symbol in redo:
+                self.pieces[symbol] = self._guarded(symbol, self._piece)
+        except (_Restart, Rebased):
+            return False
+        return True
+
+    def _assembled(self, data: dict[Symbol, Any]) -> Lowered:
+        layout = self.layout
+        factors = [factor for piece in self.pieces.values() for factor in piece.factors]
+        for conditions in self.interpreter.checks.values():
+            checks = [factor_of(_log_of(condition), "a parameter check", False) for condition in conditions]
+            factors += [factor for factor in checks if factor]
+        forward = [rv for rv in self.outline.free if rv in self.choices.forward]
+        lowered = Lowered(self.outline, data, self.interpreter, forward)
+        log_volume = layout.log_volume + layout.basis.log_volume
+        lowered.graph = FactorGraph(layout.space, list(layout.variables), joined_by_form(factors), log_volume, lowered.starts)
+        return lowered
+
+
+def _same(new: Any, old: Any) -> bool:
+    return new.shape == old.shape and bool(((new == old) | ((new != new) & (old != old))).all())
+
+
+def _log_of(condition: Tensor) -> Tensor:
+    return elementwise(algebra.log, condition)
+
+
+def _unsupported(symbol: Symbol, cause: str) -> UnsupportedModelError:
+    return UnsupportedModelError(
+        f"'{symbol.name}' {cause}, so message passing cannot read it. "
+        "Use mb.sample, which hands such a model to PyMC."
+    )

@@ -1,0 +1,203 @@
+"""Tensors that depend on latent variables, and elementwise functions of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from pymc_mbml import limits
+from pymc_mbml.arrays import Array, renumbered
+from pymc_mbml.expressions.linear import take
+from pymc_mbml.expressions.nodes import Constant, Expression
+
+
+class Unreadable(Exception):
+    """An operation has no form as a plate. The message says what it is."""
+
+
+class TooWide(Unreadable):
+    """An element depends on more discrete elements than can be tabulated."""
+
+
+@dataclass(eq=False)
+class Plate:
+    """A tensor whose elements are functions of a few discrete elements and of the features.
+
+    An element of kind k, whose ports are in joint state s, equals `pool[k * states + s]`. `kind`
+    and `ports` broadcast to `shape`, so what repeats along an axis is stored once. A port of -1
+    is not read.
+    """
+
+    shape: tuple[int, ...]
+    kind: Array
+    kinds: int
+    pool: Expression
+    ports: tuple[Array, ...] = ()
+    sizes: tuple[int, ...] = ()
+
+    @property
+    def states(self) -> int:
+        return prod(self.sizes)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def table(self) -> Array:
+        """The pool of a plate that reads no continuous variable, as (kinds, states)."""
+        if not isinstance(self.pool, Constant):
+            raise Unreadable("an index that depends on a continuous variable")
+        return np.broadcast_to(self.pool.offset, self.kinds * self.states).reshape(self.kinds, -1)
+
+    def entries(self, kinds: Array, states: Array) -> Expression:
+        """The pool for other kinds and states, which broadcast to (new kinds, new states)."""
+        if self.pool.size == 1:
+            return self.pool
+        return take(self.pool, (kinds[:, None] * self.states + states).ravel())
+
+
+Tensor = Any  # a Plate, or a NumPy array where nothing latent is read
+
+
+def unbroadcast(array: Array) -> Array:
+    """An array with the axes along which it merely repeats cut to length 1."""
+    if 0 not in array.strides:
+        return array
+    return array[tuple(slice(0, 1) if stride == 0 else slice(None) for stride in array.strides)]
+
+
+def plate_of(tensor: Tensor) -> Plate:
+    if isinstance(tensor, Plate):
+        return tensor
+    array = np.asarray(tensor)
+    values = unbroadcast(array)
+    # Data with few distinct values give few kinds of row.
+    if values.size > 16 and float(values.flat[0]).is_integer():
+        lowest, highest = float(values.min()), float(values.max())
+        if highest - lowest < values.size / 2 and max(highest, -lowest) < 2**31:
+            whole = values.astype(np.int64, copy=False)
+            if values.dtype.kind != "f" or (whole == values).all():
+                distinct, kind = renumbered(whole - int(lowest), int(highest - lowest) + 1)
+                return Plate(array.shape, kind, distinct.size, Constant(distinct + lowest))
+    return Plate(array.shape, np.arange(values.size).reshape(values.shape), values.size, Constant(values))
+
+
+def settled(plate: Plate) -> Tensor:
+    """A plate that reads nothing, as an array."""
+    if plate.ports or not isinstance(plate.pool, Constant):
+        return plate
+    return np.broadcast_to(plate.table()[:, 0][plate.kind], plate.shape)
+
+
+def state_digits(sizes: tuple[int, ...]) -> Array:
+    """The state of each port in every joint state, as (ports, states)."""
+    return np.indices(sizes).reshape(len(sizes), prod(sizes))
+
+
+def strides_of(sizes: tuple[int, ...]) -> Array:
+    return np.array([prod(sizes[place + 1 :]) for place in range(len(sizes))], dtype=int)
+
+
+def _padded(array: Array, ndim: int) -> Array:
+    return array if array.ndim == ndim else array.reshape((1,) * (ndim - array.ndim) + array.shape)
+
+
+def _joint_ports(plates: list[Plate], ndim: int) -> tuple[list[Array], list[int], list[list[int]]]:
+    ports: list[Array] = []
+    sizes: list[int] = []
+    places = []
+    for plate in plates:
+        own = []
+        for port, size in zip(plate.ports, plate.sizes, strict=True):
+            port = _padded(port, ndim)
+            for place, other in enumerate(ports):
+                if sizes[place] == size and port.flat[0] == other.flat[0] and (port == other).all():
+                    break
+            else:
+                place = len(ports)
+                ports.append(port)
+                sizes.append(size)
+            own.append(place)
+        places.append(own)
+    return ports, sizes, places
+
+
+def _joint_kinds(plates: list[Plate], ndim: int) -> tuple[Array, int, list[Array]]:
+    """Kinds that tell apart all that any plate does, and each plate's kind for each of them."""
+    kind, count = np.zeros((1,) * ndim, int), 1
+    members: list[Array] = []
+    for plate in plates:
+        own = _padded(plate.kind, ndim)
+        if plate.kinds == 1:
+            members.append(np.zeros(count, int))
+            continue
+        shape = np.broadcast_shapes(kind.shape, own.shape)
+        size = prod(shape)
+        if count == 1:
+            kind, old, new = own, np.zeros(plate.kinds, int), np.arange(plate.kinds)
+        elif own is kind:
+            old = new = np.arange(count)
+        elif count * plate.kinds <= 8 * size + 1000 and max(count, plate.kinds) < size:
+            pairs, kind = renumbered(kind * plate.kinds + own, count * plate.kinds)
+            old, new = np.divmod(pairs, plate.kinds)
+        else:
+            old, new = (np.broadcast_to(each, shape).ravel() for each in (kind, own))
+            kind = np.arange(size).reshape(shape)
+        members, count = [*(member[old] for member in members), new], new.size
+    return kind, count, members
+
+
+def elementwise(function: Callable[..., Expression], *tensors: Tensor) -> Tensor:
+    """Apply a function of expressions at every joint state of the ports that the tensors read."""
+    shape = np.broadcast_shapes(*(np.shape(t) if not isinstance(t, Plate) else t.shape for t in tensors))
+    if 0 in shape:
+        return np.zeros(shape)
+    plates = [plate_of(tensor) for tensor in tensors]
+    kind, kinds, members = _joint_kinds(plates, len(shape))
+    ports, sizes, places = _joint_ports(plates, len(shape))
+    if len(ports) > 1 and (prod(sizes) > 256 or kinds * prod(sizes) > 2**16):
+        plates = [pruned(plate) for plate in plates]
+        ports, sizes, places = _joint_ports(plates, len(shape))
+    states = prod(sizes)
+    if states > limits.STATES_PER_ROW or (ports and kinds * states > limits.FACTOR_TABLE):
+        raise TooWide("a function of too many discrete elements")
+    digits = state_digits(tuple(sizes))
+    pools = [
+        plate.entries(member, strides_of(plate.sizes) @ digits[place])
+        for plate, member, place in zip(plates, members, places, strict=True)
+    ]
+    return settled(Plate(shape, kind, kinds, function(*pools), tuple(ports), tuple(sizes)))
+
+
+def pruned(plate: Plate) -> Plate:
+    """The same plate with the ports that each element really reads, packed into few slots."""
+    if not plate.ports:
+        return plate
+    hashes = np.broadcast_to(plate.pool.fingerprint, plate.kinds * plate.states)
+    hashes = hashes.reshape(plate.kinds, *plate.sizes)
+    reads = np.stack(
+        [
+            (hashes != hashes.take([0], axis=axis)).reshape(plate.kinds, -1).any(axis=1)
+            for axis in range(1, hashes.ndim)
+        ],
+        axis=1,
+    )
+    if reads.all():
+        return plate
+    ports, sizes, strides, old_strides = [], [], [], strides_of(plate.sizes)
+    for size in dict.fromkeys(plate.sizes):
+        group = np.flatnonzero(np.array(plate.sizes) == size)
+        order = np.argsort(~reads[:, group], axis=1, kind="stable")
+        options = np.broadcast_arrays(*(plate.ports[slot] for slot in group))
+        stacked = np.stack([*options, np.full_like(options[0], -1)])
+        for rank in range(reads[:, group].sum(axis=1).max()):
+            used = reads[:, group].sum(axis=1) > rank
+            choice = np.where(used, order[:, rank], len(group))[plate.kind]
+            ports.append(np.take_along_axis(stacked, np.asarray(choice)[None], axis=0)[0, ...])
+            sizes.append(size)
+            strides.append(np.where(used, old_strides[group[order[:, rank]]], 0))
+    old_states = np.reshape(strides, (len(sizes), plate.kinds)).T.astype(int) @ state_digits(tuple(sizes))
+    pool = plate.entries(np.arange(plate.kinds), old_states)
+    return Plate(plate.shape, plate.kind, plate.kinds, pool, tuple(ports), tuple(sizes))

@@ -1,0 +1,124 @@
+"""Turns plates of log densities into factors."""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pymc_mbml.arrays import Array, distinct_rows, renumbered
+from pymc_mbml.expressions import linear
+from pymc_mbml.expressions.nodes import Affine, Apply, Constant, Expression, Sum
+from pymc_mbml.graph import Factor, Scope, Source
+from pymc_mbml.lowering.plate import Plate, Tensor, plate_of, pruned, state_digits, strides_of
+
+SMALL_FACTOR = 2_000
+"""Rows below which factors of one form are joined, since Python's overhead would dominate."""
+
+
+def factor_of(term: Tensor, name: str, is_data: bool) -> Factor | None:
+    """None if the term is zero everywhere."""
+    if 0 in term.shape:
+        return None
+    plate = plate_of(term)
+    if isinstance(plate.pool, Constant) and not plate.pool.offset.any():
+        return None
+    if any(isinstance(n, Affine) and np.isnan(n.matrix.data).any() for n in plate.pool.nodes):
+        raise ValueError("its parameters contain NaN")
+    return table_of(plate, name, is_data)
+
+
+def table_of(tensor: Tensor, name: str, is_data: bool = False) -> Factor:
+    """Any tensor as rows, one for each element."""
+    plate = pruned(plate_of(tensor))
+    sources = [Source(name, plate.shape, is_data)]
+    kind, *ports = (np.broadcast_to(each, plate.shape).ravel() for each in (plate.kind, *plate.ports))
+    if not ports:
+        return Factor(sources, kind, plate.kinds, linear.spread(plate.pool, plate.kinds))
+    plate = _without_repeats(replace(plate, shape=kind.shape, kind=kind, ports=tuple(ports)))
+    outcome_of, first_state = _outcomes(plate)
+    first, pattern = distinct_rows(outcome_of)
+    outcomes = first_state.shape[1]
+    pattern = pattern[plate.kind] if first.size > 1 else np.broadcast_to(0, kind.shape)
+    scope = Scope(np.stack(plate.ports), plate.sizes, pattern, outcome_of[first], outcomes)
+    entries = plate.entries(np.arange(plate.kinds), first_state)
+    return Factor(sources, plate.kind, plate.kinds, linear.spread(entries, plate.kinds * outcomes), scope)
+
+
+def _without_repeats(plate: Plate) -> Plate:
+    """Where two ports of a row are one element, keep the states in which they agree."""
+    digits, strides = state_digits(plate.sizes), strides_of(plate.sizes)
+    for second in range(1, len(plate.ports)):
+        for first in range(second):
+            same = (plate.ports[first] == plate.ports[second]) & (plate.ports[first] >= 0)
+            if not same.any():
+                continue
+            codes, kind = renumbered(2 * plate.kind + same, 2 * plate.kinds)
+            states = strides @ digits + np.outer(codes % 2, strides[second] * (digits[first] - digits[second]))
+            ports = list(plate.ports)
+            ports[second] = np.where(same, -1, ports[second])
+            plate = Plate(plate.shape, kind, codes.size, plate.entries(codes // 2, states), tuple(ports), plate.sizes)
+    return plate
+
+
+def _outcomes(plate: Plate) -> tuple[Array, Array]:
+    """The outcome of each state, and a state for each outcome, for every kind.
+
+    States that give the same function share an outcome: "has all the skills", or "lacks one".
+    """
+    states = np.arange(plate.states)[None]
+    if plate.states <= 2 or (len(plate.ports) == 1 and plate.kinds > 100 * plate.states):
+        return states, states
+    hashes = np.broadcast_to(plate.pool.fingerprint, plate.kinds * plate.states).reshape(plate.kinds, -1)
+    order = np.argsort(hashes, axis=1, kind="stable")
+    ranked = np.take_along_axis(hashes, order, axis=1)
+    starts = np.c_[np.ones(plate.kinds, bool), ranked[:, 1:] != ranked[:, :-1]]
+    if 2 * starts.sum(axis=1).max() > plate.states:
+        return states, states
+    # Number the outcomes by their first state, so that rows of one form get one pattern.
+    leader = np.empty_like(order)
+    run_start = np.maximum.accumulate(np.where(starts, states, 0), axis=1)
+    np.put_along_axis(leader, order, np.take_along_axis(order, run_start, axis=1), axis=1)
+    leads = leader == states
+    outcome_of = np.take_along_axis(np.cumsum(leads, axis=1) - 1, leader, axis=1)
+    count = leads.sum(axis=1)
+    first_state = np.argsort(~leads, axis=1, kind="stable")[:, : count.max()]
+    return outcome_of, np.where(np.arange(count.max()) < count[:, None], first_state, 0)
+
+
+def _form(node: Expression) -> Any:
+    """What two expressions must share to be joined without growing."""
+    if isinstance(node, Apply):
+        return node.operation, *map(_form, node.children)
+    if isinstance(node, Sum):
+        return tuple(map(_form, node.children))
+    if isinstance(node, Affine):
+        return frozenset(segment.support for segment in node.space.within(node.variables))
+    return None if isinstance(node, Constant) else node
+
+
+def joined_by_form(factors: list[Factor]) -> list[Factor]:
+    """Join the small factors that a Python loop makes."""
+    groups = defaultdict(list)
+    for factor in factors:
+        form = _form(factor.expression), factor.outcomes, factor.scope and factor.scope.sizes
+        small = factor.kind.size < SMALL_FACTOR and len(factor.expression.nodes) < 20
+        groups[(form, factor.sources[0].is_data) if small else factor].append(factor)
+    return [each for group in groups.values() for each in ([_joined(group)] if len(group) > 3 else group)]
+
+
+def _joined(factors: list[Any]) -> Factor:
+    firsts = np.cumsum([0] + [factor.kinds for factor in factors])
+    kind = np.concatenate([factor.kind + first for factor, first in zip(factors, firsts, strict=False)])
+    sizes = [factor.kinds * factor.outcomes for factor in factors]
+    expression = linear.spread(linear.concatenate([f.expression for f in factors], sizes), sum(sizes))
+    scope = factors[0].scope
+    if scope is not None:
+        scopes = [factor.scope for factor in factors]
+        starts = np.cumsum([0] + [len(each.outcome_of) for each in scopes])
+        pattern = np.concatenate([each.pattern + start for each, start in zip(scopes, starts, strict=False)])
+        outcome_of = np.vstack([each.outcome_of for each in scopes])
+        first, place = distinct_rows(outcome_of)
+        ports = np.hstack([each.ports for each in scopes])
+        scope = Scope(ports, scope.sizes, place[pattern], outcome_of[first], scope.outcomes)
+    return Factor([f.sources[0] for f in factors], kind, int(firsts[-1]), expression, scope)
