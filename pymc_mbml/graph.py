@@ -76,7 +76,9 @@ class ContinuousVariable:
     def read(self, state: State) -> Array:
         if not self.rebased:
             return state.features[self.segment.rows()]
-        return np.broadcast_to(evaluate(self.expression, state.features), (prod(self.shape), state.batch))
+        return np.broadcast_to(
+            evaluate(self.expression, state.features), (prod(self.shape), state.batch)
+        )
 
 
 Variable = DiscreteVariable | ContinuousVariable
@@ -109,7 +111,9 @@ class Scope:
 
     def same_as(self, other: "Scope") -> bool:
         names = "sizes", "outcome_of", "ports", "pattern"
-        return self is other or all(np.array_equal(getattr(self, n), getattr(other, n)) for n in names)
+        return self is other or all(
+            np.array_equal(getattr(self, n), getattr(other, n)) for n in names
+        )
 
 
 @dataclass(frozen=True)
@@ -213,7 +217,9 @@ class FactorGraph:
                 continue
             flat = np.reshape(values[variable.name], (state.batch, prod(variable.shape))).T
             if isinstance(variable, DiscreteVariable):
-                state.states[variable.rows] = np.clip(flat - variable.lowest, 0, variable.states - 1)
+                state.states[variable.rows] = np.clip(
+                    flat - variable.lowest, 0, variable.states - 1
+                )
             elif variable.rebased:
                 rebased.append((variable, flat))
             else:

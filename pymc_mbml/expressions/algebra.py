@@ -132,7 +132,9 @@ def exp(argument: Expression) -> Expression:
         fixed = (argument.counts == 0) | (factor == 0)
         if (fixed | (target >= 0)).all():
             signed = np.where(complement, -factor, factor)
-            return _one_per_row(argument, ~fixed, target, signed, np.where(fixed | complement, factor, 0))
+            return _one_per_row(
+                argument, ~fixed, target, signed, np.where(fixed | complement, factor, 0)
+            )
     return apply(ops.EXP, argument)
 
 
@@ -155,7 +157,9 @@ def _log_of_affine(linear: Affine) -> Expression:
     complement &= space.log_complement_of[column] >= 0
     target = np.where(plain, space.log_of[column], space.log_complement_of[column])
     sign = np.where(plain, space.log_sign[column], 1.0)
-    known = _one_per_row(linear, plain | complement, target, sign, np.log(np.where(plain, weight, offset)))
+    known = _one_per_row(
+        linear, plain | complement, target, sign, np.log(np.where(plain, weight, offset))
+    )
     return select(plain | complement | (linear.counts == 0), known, Apply(ops.LOG, linear))
 
 
@@ -212,7 +216,13 @@ def _link_interval(total: Expression) -> tuple[ops.Link, Array, Expression, Any,
     if (count > 2).any() or (rows & (abs(offset + (count - 1) * factor) > 1e-13 * factor)).any():
         return None
     link = ops.LINKS[terms[0][1].operation]  # type: ignore[attr-defined]
-    return link, np.where(rows, factor, offset), ends[0], ends[1] if (count > 1).any() else None, rows
+    return (
+        link,
+        np.where(rows, factor, offset),
+        ends[0],
+        ends[1] if (count > 1).any() else None,
+        rows,
+    )
 
 
 def greater(left: Operand, right: Operand, or_equal: bool = False) -> Expression:
@@ -253,7 +263,9 @@ def _step(gap: Expression) -> Expression:
         weight, (inner,) = terms[0][0], terms[0][1].children
         if ((weight * base.offset) < 0).all() and len(set(weight > 0)) == 1:  # |x| within a margin
             margin = Constant(-base.offset / weight)
-            sides = (Apply(ops.STEP.cdf, side) for side in (subtract(margin, inner), add(margin, inner)))
+            sides = (
+                Apply(ops.STEP.cdf, side) for side in (subtract(margin, inner), add(margin, inner))
+            )
             inside = add(-1, *sides)
             return inside if weight[0] < 0 else subtract(1, inside)
     return apply(ops.STEP.cdf, gap)
@@ -281,7 +293,11 @@ def switch(test: Expression, when_true: Operand, when_false: Operand) -> Express
         return add(a, log(test))
     if isinstance(a, Constant) and (a.offset == -np.inf).all():
         return add(b, log(subtract(1, test)))
-    if isinstance(a, Constant) and isinstance(b, Constant) and np.isfinite(a.offset - b.offset).all():
+    if (
+        isinstance(a, Constant)
+        and isinstance(b, Constant)
+        and np.isfinite(a.offset - b.offset).all()
+    ):
         return add(b, scale(a.offset - b.offset, test))
     chosen = Apply(ops.SWITCH, test, a, b)
     lower, upper = test.bounds

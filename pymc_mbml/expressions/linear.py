@@ -163,11 +163,17 @@ def concatenate(pieces: list[Expression], sizes: list[int]) -> Expression:
     if all(isinstance(piece, Affine | Constant) for piece in pieces):
         return _joined_bases(pieces, sizes)
     half = len(pieces) // 2
-    first, second = concatenate(pieces[:half], sizes[:half]), concatenate(pieces[half:], sizes[half:])
+    first, second = (
+        concatenate(pieces[:half], sizes[:half]),
+        concatenate(pieces[half:], sizes[half:]),
+    )
     split, index = sum(sizes[:half]), np.arange(sum(sizes))
     if split in (0, index.size):
         return first if split else second
-    first, second = take(first, np.minimum(index, split - 1)), take(second, np.maximum(index - split, 0))
+    first, second = (
+        take(first, np.minimum(index, split - 1)),
+        take(second, np.maximum(index - split, 0)),
+    )
     return select(index < split, first, second)
 
 
@@ -182,7 +188,9 @@ def _joined_bases(pieces: list[Any], sizes: list[int]) -> Expression:
     columns = np.concatenate([piece.matrix.indices for piece in varying])
     starts = np.concatenate([[0], np.cumsum(np.concatenate(counts))])
     space = varying[0].space
-    return affine(space, sparse.csr_array((data, columns, starts), (offset.size, space.size)), offset)
+    return affine(
+        space, sparse.csr_array((data, columns, starts), (offset.size, space.size)), offset
+    )
 
 
 def mapped(matrix: Sparse, expression: Expression) -> Expression:

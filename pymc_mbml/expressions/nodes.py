@@ -35,7 +35,9 @@ def _linear_bounds(matrix: Sparse, lower: Array, upper: Array) -> Range:
     lower, upper = lower[matrix.indices], upper[matrix.indices]
     least, most = np.where(rising, lower, upper), np.where(rising, upper, lower)
     count = matrix.shape[0]
-    return np.bincount(rows, matrix.data * least, count), np.bincount(rows, matrix.data * most, count)
+    return np.bincount(rows, matrix.data * least, count), np.bincount(
+        rows, matrix.data * most, count
+    )
 
 
 class Expression:
@@ -129,7 +131,9 @@ class LinearMap:
         rows, matrix = self.matrix.shape[0], self.matrix
         if rows * self.columns.size > max(6 * matrix.nnz, 500):
             return None
-        return (matrix if self.columns.size == matrix.shape[1] else matrix[:, self.columns]).toarray()
+        return (
+            matrix if self.columns.size == matrix.shape[1] else matrix[:, self.columns]
+        ).toarray()
 
     @cached_property
     def transposed(self) -> Sparse:
@@ -267,7 +271,9 @@ class Mapped(Expression):
         return _linear_bounds(self.matrix, *ends)
 
     def _fingerprint(self) -> Array:
-        parts = mixed(mixed(_hashed(self.matrix.data)) + self.children[0].fingerprint[self.matrix.indices])
+        parts = mixed(
+            mixed(_hashed(self.matrix.data)) + self.children[0].fingerprint[self.matrix.indices]
+        )
         running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(parts)])
         return np.diff(running[self.matrix.indptr])
 

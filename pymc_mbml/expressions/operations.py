@@ -39,7 +39,9 @@ class Operation:
         return (above - below) / (2 * step)
 
 
-def _increasing(name: str, function: Callable[..., Array], slope: Callable[..., Array]) -> Operation:
+def _increasing(
+    name: str, function: Callable[..., Array], slope: Callable[..., Array]
+) -> Operation:
     def bounds(argument: Range) -> Range:
         lower, upper = function(argument[0]), function(argument[1])
         return np.fmax(lower, -np.inf), np.fmin(upper, np.inf)
@@ -61,7 +63,9 @@ def weighted(weight: Array, value: Array) -> Array:
 
 
 def _product_bounds(left: Range, right: Range) -> Range:
-    corners = np.broadcast_arrays(*(np.where(b == 0, 0, weighted(a, b)) for a in left for b in right))
+    corners = np.broadcast_arrays(
+        *(np.where(b == 0, 0, weighted(a, b)) for a in left for b in right)
+    )
     return np.min(corners, axis=0), np.max(corners, axis=0)
 
 

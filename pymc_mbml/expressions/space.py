@@ -136,7 +136,9 @@ class Space:
         features = np.empty((self.size, 1))
         for segment in self.segments:
             share = (self.random_weights[segment.rows()] - 0.5) / 2
-            lower = np.where(np.isfinite(segment.lower), segment.lower, np.fmin(segment.upper - 1, 0))
+            lower = np.where(
+                np.isfinite(segment.lower), segment.lower, np.fmin(segment.upper - 1, 0)
+            )
             values = lower + share * np.fmin(segment.upper - lower, 1)
             if segment.support == "simplex":
                 values = values.reshape(-1, segment.width)

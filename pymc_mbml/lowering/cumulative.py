@@ -38,15 +38,27 @@ class Basis:
         if length > SHORT and not plate.ports:
             scalar, steps = _without_scalar(wiring.flat_expression(plate))
             if symbol in self.sums:
-                total = self.sums[symbol] if scalar is None else Apply(PRODUCT, scalar, self.sums[symbol])
+                total = (
+                    self.sums[symbol]
+                    if scalar is None
+                    else Apply(PRODUCT, scalar, self.sums[symbol])
+                )
                 return wiring.flat_plate(total, plate.shape)
             if isinstance(steps, Affine) and not self.frozen:
-                self._rebase(symbol, steps, _along(plate.shape, axis, sparse.eye_array(length) - sparse.eye_array(length, k=-1)))
+                self._rebase(
+                    symbol,
+                    steps,
+                    _along(
+                        plate.shape, axis, sparse.eye_array(length) - sparse.eye_array(length, k=-1)
+                    ),
+                )
         if length > limits.DENSE_CUMSUM:
             raise Unreadable("a long cumulative sum")
         if plate.ports:
             return _running_sum(plate, axis)
-        return wiring.linear_map(_along(plate.shape, axis, sparse.csr_array(np.tri(length))), plate, plate.shape)
+        return wiring.linear_map(
+            _along(plate.shape, axis, sparse.csr_array(np.tri(length))), plate, plate.shape
+        )
 
     def _rebase(self, symbol: Symbol, steps: Affine, differences: Sparse) -> None:
         """Let each partial sum take the place of an element that only its own step reads."""
@@ -75,7 +87,10 @@ class Basis:
         kept[pivots] = 0
         change = (sparse.diags_array(kept) + selection(pivots, width).T @ rows).tocsr()
         self.matrix = change if self.matrix is None else self.matrix @ change
-        self.sums = {key: affine(old.space, old.matrix @ change, old.offset) for key, old in self.sums.items()}
+        self.sums = {
+            key: affine(old.space, old.matrix @ change, old.offset)
+            for key, old in self.sums.items()
+        }
         self.sums[symbol] = affine(steps.space, sums, constants)
         self.log_volume -= np.log(abs(weights)).sum()
         raise Rebased
@@ -114,4 +129,6 @@ def zero_sum_basis(shape: tuple[int, ...], axes: int) -> tuple[Sparse, float]:
         entries = np.r_[ones, -ones], (np.r_[steps, steps + 1], np.r_[steps, steps])
         matrix = sparse.kron(matrix, sparse.csr_array(entries, shape=(length, length - 1)), "csr")
     lengths = [length for length in shape[len(shape) - axes :] if length > 1]
-    return sparse.csr_array(matrix), sum(0.5 * np.log(n) * matrix.shape[1] / (n - 1) for n in lengths)
+    return sparse.csr_array(matrix), sum(
+        0.5 * np.log(n) * matrix.shape[1] / (n - 1) for n in lengths
+    )

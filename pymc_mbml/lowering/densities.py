@@ -67,7 +67,10 @@ class Densities:
     def per_element(self, rv: Symbol, value: Tensor) -> Tensor:
         """The log density as one tensor of the batch shape."""
         ndim = max(value.ndim, rv.type.ndim) - support_dimensions(rv)
-        terms = [wiring.total(t, tuple(range(ndim, t.ndim))) if t.ndim > ndim else t for t in self.terms(rv, value)]
+        terms = [
+            wiring.total(t, tuple(range(ndim, t.ndim))) if t.ndim > ndim else t
+            for t in self.terms(rv, value)
+        ]
         return elementwise(linear.add, *terms)
 
     def _from_pymc(self, rv: Symbol, value: Tensor) -> Terms:
@@ -89,7 +92,9 @@ def _detached_log_density(rv: Symbol, ndim: int) -> tuple[Symbol, Symbol, dict[S
         symbol = pending.pop()
         if is_random(symbol) and symbol.name is None:  # a component, such as Censored's
             pending += symbol.owner.inputs
-        elif isinstance(symbol.type, TensorType) and any(not _is_fixed(a) for a in ancestors([symbol])):
+        elif isinstance(symbol.type, TensorType) and any(
+            not _is_fixed(a) for a in ancestors([symbol])
+        ):
             standins[symbol] = symbol.type()
     value = TensorType(rv.type.dtype, (None,) * ndim)()
     detached = graph_replace(rv, standins, strict=False) if standins else rv
@@ -102,7 +107,9 @@ def _is_fixed(symbol: Symbol) -> bool:
 
 def _normal_terms(value: Tensor, mu: Tensor, sigma: Tensor) -> Tensor:
     # Functions of sigma alone are worked out before it is spread over the rows.
-    precision, constant = (elementwise(f, sigma) for f in (formulas.precision_of, formulas.normal_constant))
+    precision, constant = (
+        elementwise(f, sigma) for f in (formulas.precision_of, formulas.normal_constant)
+    )
     return elementwise(formulas.normal_with, value, mu, precision, constant)
 
 
@@ -133,14 +140,18 @@ def _always(condition: Tensor) -> bool:
 
 def _category(logs: Tensor, value: Tensor) -> Tensor:
     last = logs.shape[-1] - 1
-    inside = elementwise(lambda x: algebra.multiply(formulas.at_least(x, 0), formulas.at_least(last, x)), value)
+    inside = elementwise(
+        lambda x: algebra.multiply(formulas.at_least(x, 0), formulas.at_least(last, x)), value
+    )
     if isinstance(value, Plate) and value.pool.variables:  # an untabulated element
         chosen = elementwise(algebra.equal, wiring.part(value, ..., None), np.arange(last + 1))
         picked = elementwise(lambda test, each: algebra.switch(test, each, 0), chosen, logs)
         return elementwise(formulas.valid, wiring.total(picked, (picked.ndim - 1,)), inside)
     if _always(inside):
         return wiring.pick_last(logs, value)
-    return elementwise(formulas.valid, wiring.pick_last(logs, elementwise(algebra.multiply, inside, value)), inside)
+    return elementwise(
+        formulas.valid, wiring.pick_last(logs, elementwise(algebra.multiply, inside, value)), inside
+    )
 
 
 def _categorical(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
@@ -150,7 +161,10 @@ def _categorical(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
 def _multinomial(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
     n, p = densities.parameters(rv)
     counts = elementwise(
-        lambda x, logs: formulas.valid(linear.subtract(algebra.multiply(x, logs), formulas.log_factorial(x)), formulas.at_least(x, 0)),
+        lambda x, logs: formulas.valid(
+            linear.subtract(algebra.multiply(x, logs), formulas.log_factorial(x)),
+            formulas.at_least(x, 0),
+        ),
         value,
         _log_probabilities(p),
     )
@@ -213,7 +227,9 @@ def _random_walk(densities: Densities, rv: Symbol, value: Tensor) -> Terms | Non
     axis = value.ndim - 1 - len(core)
     later, earlier = (wiring.part(value, ..., s, *core) for s in (slice(1, None), slice(-1)))
     # The component distributions have time as their first axis.
-    steps = wiring.move(elementwise(linear.subtract, later, earlier), lambda a: np.moveaxis(a, axis, 0), True)
+    steps = wiring.move(
+        elementwise(linear.subtract, later, earlier), lambda a: np.moveaxis(a, axis, 0), True
+    )
     first = wiring.part(value, None, ..., 0, *core)
     terms = densities.terms(start, first) + densities.terms(innovation, steps)
     return [wiring.move(term, lambda array: np.moveaxis(array, 0, axis), True) for term in terms]
@@ -226,8 +242,12 @@ def _autoregression(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
     for lag in range(1, order + 1):
         weight = wiring.part(rho, ..., lag - (not op.constant_term), None)
         past = wiring.part(value, ..., slice(order - lag, -lag))
-        mean = elementwise(lambda m, w, x: linear.add(m, algebra.multiply(w, x)), mean, weight, past)
-    steps = _normal_terms(wiring.part(value, ..., slice(order, None)), mean, wiring.part(sigma, ..., None))
+        mean = elementwise(
+            lambda m, w, x: linear.add(m, algebra.multiply(w, x)), mean, weight, past
+        )
+    steps = _normal_terms(
+        wiring.part(value, ..., slice(order, None)), mean, wiring.part(sigma, ..., None)
+    )
     return [*densities.terms(inputs[2], wiring.part(value, ..., slice(order))), steps]
 
 
@@ -246,11 +266,15 @@ def _mixture(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
     weights, components = densities.read(rv.owner.inputs[1]), rv.owner.inputs[2:]
     core = support_dimensions(components[0])
     if len(components) == 1:
-        each = densities.per_element(components[0], wiring.part(value, ..., None, *[slice(None)] * core))
+        each = densities.per_element(
+            components[0], wiring.part(value, ..., None, *[slice(None)] * core)
+        )
     else:
         options = [densities.per_element(component, value) for component in components]
         shape = np.broadcast_shapes(*(option.shape for option in options))
-        each = wiring.join([wiring.broadcast(o, shape) for o in options], lambda *a: np.stack(a, axis=-1))
+        each = wiring.join(
+            [wiring.broadcast(o, shape) for o in options], lambda *a: np.stack(a, axis=-1)
+        )
     joint = elementwise(linear.add, each, _log_probabilities(weights))
     if 0 in joint.shape:
         return []
@@ -268,7 +292,10 @@ def _rescaled(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
     inner, *totals = rv.owner.inputs
     sizes = zip(map(densities.read, totals), value.shape or (1,), strict=False)
     factor = prod(float(total) / length for total, length in sizes if total is not None)
-    return [elementwise(lambda x: linear.scale(factor, x), term) for term in densities.terms(inner, value)]
+    return [
+        elementwise(lambda x: linear.scale(factor, x), term)
+        for term in densities.terms(inner, value)
+    ]
 
 
 RULES: dict[str, Callable[[Densities, Symbol, Tensor], Terms | None]] = {

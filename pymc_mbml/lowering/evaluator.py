@@ -158,7 +158,10 @@ class Evaluator:
     """Values of symbols, given those of some others. Random variables not given are drawn."""
 
     def __init__(
-        self, known: dict[Symbol, Any], rng: np.random.Generator | None = None, batch: int | None = None
+        self,
+        known: dict[Symbol, Any],
+        rng: np.random.Generator | None = None,
+        batch: int | None = None,
     ) -> None:
         self.known, self.batch = dict(known), batch
         self.rng = rng or np.random.default_rng(0)
@@ -239,7 +242,10 @@ class Evaluator:
     def _draw(self, node: Node, inputs: list[Any]) -> Any:
         op, size, parameters = node.op, inputs[1], inputs[2:]
         if size is None:
-            shapes = (p.shape[: len(p.shape) - n] for p, n in zip(parameters, op.ndims_params, strict=True))
+            shapes = (
+                p.shape[: len(p.shape) - n]
+                for p, n in zip(parameters, op.ndims_params, strict=True)
+            )
             size = np.broadcast_shapes(*shapes)
         size = tuple(int(length) for length in size)
         if self.batch is None:
@@ -303,14 +309,19 @@ def rearranger(node: Node, inputs: list[Any], positions: list[int]) -> Callable[
     return rearrange
 
 
-def _joined(node: Node, arrays: list[Any], varies: list[bool], positions: list[int]) -> Array | None:
+def _joined(
+    node: Node, arrays: list[Any], varies: list[bool], positions: list[int]
+) -> Array | None:
     if any(v for place, v in enumerate(varies) if place not in positions):
         return None
     if not any(varies):
         pieces = (typed(arrays[place], node.outputs[0]) for place in positions)
         return rearranger(node, arrays, positions)(*pieces)
     batch = len(arrays[varies.index(True)])
-    wide = [arrays[p] if varies[p] else np.broadcast_to(arrays[p], (batch, *arrays[p].shape)) for p in positions]
+    wide = [
+        arrays[p] if varies[p] else np.broadcast_to(arrays[p], (batch, *arrays[p].shape))
+        for p in positions
+    ]
     numbers, first = [], 0
     for array in wide:
         numbers.append(first + np.arange(array[0].size).reshape(array.shape[1:]))
@@ -357,7 +368,9 @@ def _moved(node: Node, arrays: list[Any], varies: list[bool]) -> Array | None:
     latent: dict[int, tuple[Any, int]] = {}
     if any(varies[1:]):
         indices = [Batch(a) if v else a for a, v in zip(others, varies[1:], strict=True)]
-        split = "Subtensor" in op_name(node) and latent_indexing(node, indices, lambda i: isinstance(i, Batch))
+        split = "Subtensor" in op_name(node) and latent_indexing(
+            node, indices, lambda i: isinstance(i, Batch)
+        )
         if not split:
             return None
         others, latent = split

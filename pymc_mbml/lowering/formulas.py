@@ -77,7 +77,9 @@ def log_normal(x: E, mu: E, sigma: E) -> E:
 def student_t(x: E, nu: E, mu: E, sigma: E) -> E:
     half = scale(0.5, add(nu, 1))
     spread = multiply(divide(precision_of(sigma), nu), apply(SQUARE, subtract(x, mu)))
-    constant = subtract(log_gamma(half), add(log_gamma(scale(0.5, nu)), times_log(0.5, scale(np.pi, nu))))
+    constant = subtract(
+        log_gamma(half), add(log_gamma(scale(0.5, nu)), times_log(0.5, scale(np.pi, nu)))
+    )
     density = subtract(constant, add(log(sigma), times_log(half, add(1, spread))))
     return valid(density, greater(sigma, 0), greater(nu, 0))
 
@@ -97,17 +99,23 @@ def beta(x: E, a: E, b: E) -> E:
 
 
 def _gamma_constant(shape: E, rate: E) -> E:
-    return valid(subtract(times_log(shape, rate), log_gamma(shape)), greater(shape, 0), greater(rate, 0))
+    return valid(
+        subtract(times_log(shape, rate), log_gamma(shape)), greater(shape, 0), greater(rate, 0)
+    )
 
 
 def gamma(x: E, shape: E, spread: E) -> E:
     rate = divide(1, spread)
-    density = add(times_log(add(shape, -1), x), minus(multiply(rate, x)), _gamma_constant(shape, rate))
+    density = add(
+        times_log(add(shape, -1), x), minus(multiply(rate, x)), _gamma_constant(shape, rate)
+    )
     return valid(density, at_least(x, 0))
 
 
 def inverse_gamma(x: E, shape: E, rate: E) -> E:
-    density = subtract(_gamma_constant(shape, rate), add(times_log(add(shape, 1), x), divide(rate, x)))
+    density = subtract(
+        _gamma_constant(shape, rate), add(times_log(add(shape, 1), x), divide(rate, x))
+    )
     return valid(density, greater(x, 0))
 
 
@@ -139,7 +147,9 @@ def negative_binomial(x: E, n: E, p: E) -> E:
 
 
 def poisson(x: E, mu: E) -> E:
-    return valid(subtract(times_log(x, mu), add(mu, log_factorial(x))), at_least(x, 0), at_least(mu, 0))
+    return valid(
+        subtract(times_log(x, mu), add(mu, log_factorial(x))), at_least(x, 0), at_least(mu, 0)
+    )
 
 
 FORMULAS: dict[str, Callable[..., E]] = {

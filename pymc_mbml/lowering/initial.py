@@ -15,7 +15,11 @@ from pymc_mbml.lowering.evaluator import Batch, Evaluator, Symbol, inputs_of, re
 
 def is_random(symbol: Symbol) -> bool:
     kinds = RandomVariable | SymbolicRandomVariable | MeasurableOp
-    return bool(symbol.owner) and isinstance(symbol.owner.op, kinds) and isinstance(symbol.type, TensorType)
+    return (
+        bool(symbol.owner)
+        and isinstance(symbol.owner.op, kinds)
+        and isinstance(symbol.type, TensorType)
+    )
 
 
 def distribution_name(rv: Symbol) -> str:
@@ -83,7 +87,11 @@ class InitialPoint(Evaluator):
 
 
 def prior_draws(
-    variables: list[Symbol], initial: InitialPoint, known: dict[Symbol, Any], batch: int, rng: np.random.Generator
+    variables: list[Symbol],
+    initial: InitialPoint,
+    known: dict[Symbol, Any],
+    batch: int,
+    rng: np.random.Generator,
 ) -> dict[Symbol, Array]:
     """Draws from the priors, in the model's order. The initial point stands in where none is cheap."""
     evaluator = Evaluator(known, rng, batch)

@@ -240,7 +240,9 @@ def _latent_index(node: Node, inputs: list[Any]) -> Tensor:
     if not split:
         raise Unreadable("a latent index")
     zeros, latent = split
-    indices = {axis: wiring.part(index, ..., *[None] * after) for axis, (index, after) in latent.items()}
+    indices = {
+        axis: wiring.part(index, ..., *[None] * after) for axis, (index, after) in latent.items()
+    }
     return wiring.gather(inputs[0], indices, lambda array: perform(node, [array, *zeros])[0])
 
 

@@ -74,11 +74,15 @@ class Layout:
         shape, size, width = self.shapes[rv], prod(self.shapes[rv]), 1
         support: Support = "integer"
         if is_discrete(rv):
-            lower, upper = np.array(discrete_range(rv, self._constant_extent, self.initial.shape), float)
+            lower, upper = np.array(
+                discrete_range(rv, self._constant_extent, self.initial.shape), float
+            )
             joint = support_dimensions(rv) and distribution_name(rv) != "DiscreteMarkovChainRV"
             foreign = "its multivariate discrete distribution" if joint else ""
         else:
-            support, lower, upper, foreign = continuous_support(self.outline.constraints[rv], shape, self._constant)
+            support, lower, upper, foreign = continuous_support(
+                self.outline.constraints[rv], shape, self._constant
+            )
             if distribution_name(rv) in ("DiracDeltaRV", "CensoredRV", "_HurdleRV"):
                 foreign = "the point masses in its distribution"
         if support == "simplex":
@@ -112,7 +116,9 @@ class Layout:
             matrix, rebased = moved, rebased or (moved != matrix).nnz > 0
         expression = affine(self.space, matrix, np.zeros(1))
         normal = segment.support == "real" and has_normal_prior(rv)
-        self.variables.append(ContinuousVariable(rv.name, shape, segment, expression, normal, rebased, foreign))
+        self.variables.append(
+            ContinuousVariable(rv.name, shape, segment, expression, normal, rebased, foreign)
+        )
         return wiring.flat_plate(expression, shape)
 
     def tabulated(self, rv: Symbol, lowest: float, highest: float) -> Tensor | None:
@@ -120,11 +126,17 @@ class Layout:
         if not highest - lowest < limits.STATES_PER_ELEMENT:
             return None
         states = max(int(highest - lowest) + 1, 1)
-        return self._discrete(DiscreteVariable(rv.name, self.shapes[rv], self.elements, int(lowest), states), rv)
+        return self._discrete(
+            DiscreteVariable(rv.name, self.shapes[rv], self.elements, int(lowest), states), rv
+        )
 
     def hidden(self, name: str, shape: tuple[int, ...], states: int) -> Plate:
-        label = f"{name}::component" + "'" * sum(v.name.startswith(f"{name}::component") for v in self.variables)
-        return self._discrete(DiscreteVariable(label, shape, self.elements, 0, states, hidden=True), None)
+        label = f"{name}::component" + "'" * sum(
+            v.name.startswith(f"{name}::component") for v in self.variables
+        )
+        return self._discrete(
+            DiscreteVariable(label, shape, self.elements, 0, states, hidden=True), None
+        )
 
     def _discrete(self, variable: DiscreteVariable, rv: Symbol | None) -> Tensor:
         self.variables.append(variable)
@@ -134,12 +146,18 @@ class Layout:
             return np.zeros(shape, int)
         port = np.arange(variable.first, self.elements, dtype=np.int32).reshape(shape)
         values = Constant(variable.lowest + np.arange(variable.states))
-        return Plate(shape, np.zeros((1,) * len(shape), int), 1, values, (port,), (variable.states,))
+        return Plate(
+            shape, np.zeros((1,) * len(shape), int), 1, values, (port,), (variable.states,)
+        )
 
     def owners_of(self, ports: list[Array]) -> set[Symbol]:
         """The model's variables that some ports read."""
         firsts = [first for first, _ in self.owners]
-        places = {int(p) for port in ports for p in np.unique(np.searchsorted(firsts, port[port >= 0], "right"))}
+        places = {
+            int(p)
+            for port in ports
+            for p in np.unique(np.searchsorted(firsts, port[port >= 0], "right"))
+        }
         return {self.owners[place - 1][1] for place in places} - {None}
 
 

@@ -24,7 +24,11 @@ class Lowered:
     graph: FactorGraph
 
     def __init__(
-        self, outline: Outline, data: dict[Symbol, Any], interpreter: Interpreter, forward: list[Symbol]
+        self,
+        outline: Outline,
+        data: dict[Symbol, Any],
+        interpreter: Interpreter,
+        forward: list[Symbol],
     ) -> None:
         self.outline, self.data, self._interpreter = outline, data, interpreter
         self.forward_names = [rv.name for rv in forward]
@@ -76,7 +80,9 @@ class Lowered:
         if spread:
             drawn = prior_draws(self._kept, initial, self._observations(), batch, rng)
         else:
-            drawn = {rv: np.broadcast_to(initial(rv), (batch, *initial(rv).shape)) for rv in self._kept}
+            drawn = {
+                rv: np.broadcast_to(initial(rv), (batch, *initial(rv).shape)) for rv in self._kept
+            }
         for rv, constraints in self.outline.constraints.items():
             if constraints.order and rv in drawn:
                 drawn[rv] = np.sort(drawn[rv], axis=-1)[..., :: constraints.order]

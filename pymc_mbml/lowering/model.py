@@ -53,7 +53,10 @@ class Lowering:
         changed = {s for s in data if previous is None or not _same(data[s], previous.data[s])}
         if previous is not None and not changed:
             return previous.with_current_coords()
-        data = {s: np.array(v) if s in changed or previous is None else previous.data[s] for s, v in data.items()}
+        data = {
+            s: np.array(v) if s in changed or previous is None else previous.data[s]
+            for s, v in data.items()
+        }
         self._lowered = None  # so that an error below leaves nothing half updated
         if previous is None or not self._update(data, changed):
             self._lower_afresh(data)
@@ -94,7 +97,9 @@ class Lowering:
             self.interpreter.known[rv] = self._guarded(rv, self._variable)
         for symbol in layout.kept + outline.observed + outline.potentials:
             self.pieces[symbol] = self._guarded(symbol, self._piece)
-        costly = [rv for rv in outline.barren if rv in self.pieces and not self._is_free_to_keep(rv)]
+        costly = [
+            rv for rv in outline.barren if rv in self.pieces and not self._is_free_to_keep(rv)
+        ]
         if costly and self._send_forward(costly):
             raise _Restart
 
@@ -102,7 +107,9 @@ class Lowering:
         """Whether a barren variable's density is a table, conjugate or linear-Gaussian."""
         for factor in self.pieces[rv].factors:
             _, terms = linear.parts(factor.expression)
-            if not all(algebra.is_call(n, SQUARE) and isinstance(n.children[0], Affine) for _, n in terms):
+            if not all(
+                algebra.is_call(n, SQUARE) and isinstance(n.children[0], Affine) for _, n in terms
+            ):
                 return False
         return self.layout.support(rv) not in ("bounded", "integer")
 
@@ -119,9 +126,13 @@ class Lowering:
             self.choices.revise(untabulated=owners)
             raise _Restart from None
         except ReadsRandomness:
-            raise _unsupported(symbol, "reads a random value that is no variable of the model, such as a minibatch") from None
+            raise _unsupported(
+                symbol, "reads a random value that is no variable of the model, such as a minibatch"
+            ) from None
         except NotImplementedError:
-            raise _unsupported(symbol, "uses an operation that has no Python implementation or no log density") from None
+            raise _unsupported(
+                symbol, "uses an operation that has no Python implementation or no log density"
+            ) from None
         except (ValueError, IndexError) as error:
             if isinstance(error, UnsupportedModelError):
                 raise
@@ -150,7 +161,9 @@ class Lowering:
             summands = Summands(self.interpreter)
             terms, symbols = summands(symbol), summands.symbols_read
         else:
-            densities = Densities(self.interpreter, lambda *size: self.layout.hidden(name, *size), outline.graphs)
+            densities = Densities(
+                self.interpreter, lambda *size: self.layout.hidden(name, *size), outline.graphs
+            )
             value = densities.read(symbol)
             terms = densities.terms(symbol, value) + [_log_of(c) for c in densities.conditions]
             if order := getattr(outline.constraints.get(symbol), "order", 0):
@@ -168,16 +181,24 @@ class Lowering:
         for symbol in old.known:
             if symbol not in layout.shapes and not stale.isdisjoint(old.needs(symbol)):
                 stale.add(symbol)
-        redo = [symbol for symbol, piece in self.pieces.items() if not stale.isdisjoint(piece.symbols)]
-        hidden = {v.name.partition("::")[0] for v in layout.variables if getattr(v, "hidden", False)}
-        if not stale.isdisjoint([*self.range_symbols, *layout.basis.sums]) or hidden & {s.name for s in redo}:
+        redo = [
+            symbol for symbol, piece in self.pieces.items() if not stale.isdisjoint(piece.symbols)
+        ]
+        hidden = {
+            v.name.partition("::")[0] for v in layout.variables if getattr(v, "hidden", False)
+        }
+        if not stale.isdisjoint([*self.range_symbols, *layout.basis.sums]) or hidden & {
+            s.name for s in redo
+        }:
             return False
         if not changed.isdisjoint(layout.initial.consulted):
             return False
         layout.initial.known.update(data)
         known = {symbol: value for symbol, value in old.known.items() if symbol not in stale} | data
         self.interpreter = Interpreter(known, old.aliases, layout.initial, old.basis)
-        self.interpreter.checks = {s: c for s, c in old.checks.items() if stale.isdisjoint(old.needs(s))}
+        self.interpreter.checks = {
+            s: c for s, c in old.checks.items() if stale.isdisjoint(old.needs(s))
+        }
         try:
             for symbol in redo:
                 self.pieces[symbol] = self._guarded(symbol, self._piece)
@@ -189,12 +210,21 @@ class Lowering:
         layout = self.layout
         factors = [factor for piece in self.pieces.values() for factor in piece.factors]
         for conditions in self.interpreter.checks.values():
-            checks = [factor_of(_log_of(condition), "a parameter check", False) for condition in conditions]
+            checks = [
+                factor_of(_log_of(condition), "a parameter check", False)
+                for condition in conditions
+            ]
             factors += [factor for factor in checks if factor]
         forward = [rv for rv in self.outline.free if rv in self.choices.forward]
         lowered = Lowered(self.outline, data, self.interpreter, forward)
         log_volume = layout.log_volume + layout.basis.log_volume
-        lowered.graph = FactorGraph(layout.space, list(layout.variables), joined_by_form(factors), log_volume, lowered.starts)
+        lowered.graph = FactorGraph(
+            layout.space,
+            list(layout.variables),
+            joined_by_form(factors),
+            log_volume,
+            lowered.starts,
+        )
         return lowered
 
 

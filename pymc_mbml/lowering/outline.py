@@ -75,7 +75,9 @@ class Outline:
         """The inputs that `pm.set_data` can change."""
         roots = [*self._blockers, *self.potentials, *self.deterministics, *self.aliases.values()]
         found = ancestors(roots)
-        return [s for s in found if isinstance(s, SharedVariable) and isinstance(s.type, TensorType)]
+        return [
+            s for s in found if isinstance(s, SharedVariable) and isinstance(s.type, TensorType)
+        ]
 
     def data(self) -> dict[Symbol, Any]:
         """The shared inputs as they are now. The arrays are the model's own, not copies."""
@@ -84,7 +86,9 @@ class Outline:
     @cached_property
     def barren(self) -> list[Symbol]:
         """The variables that nothing observed depends on, in the model's order."""
-        needed = self.parents([i for rv in self.observed for i in rv.owner.inputs] + self.potentials)
+        needed = self.parents(
+            [i for rv in self.observed for i in rv.owner.inputs] + self.potentials
+        )
         for rv in reversed(self.free):
             restricted = rv in self.constraints and self.constraints[rv].added
             if rv in needed or restricted or distribution_name(rv) in UNNORMALISED:
@@ -107,4 +111,6 @@ class Outline:
         return whole != rv.name and whole + "observed" in self.model.named_vars
 
     def is_constant(self, symbol: Symbol) -> bool:
-        return not any(is_random(s) and s not in self.aliases for s in ancestors([symbol], self._blockers))
+        return not any(
+            is_random(s) and s not in self.aliases for s in ancestors([symbol], self._blockers)
+        )

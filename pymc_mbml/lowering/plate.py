@@ -81,7 +81,9 @@ def plate_of(tensor: Tensor) -> Plate:
             if values.dtype.kind != "f" or (whole == values).all():
                 distinct, kind = renumbered(whole - int(lowest), int(highest - lowest) + 1)
                 return Plate(array.shape, kind, distinct.size, Constant(distinct + lowest))
-    return Plate(array.shape, np.arange(values.size).reshape(values.shape), values.size, Constant(values))
+    return Plate(
+        array.shape, np.arange(values.size).reshape(values.shape), values.size, Constant(values)
+    )
 
 
 def settled(plate: Plate) -> Tensor:
@@ -151,7 +153,9 @@ def _joint_kinds(plates: list[Plate], ndim: int) -> tuple[Array, int, list[Array
 
 def elementwise(function: Callable[..., Expression], *tensors: Tensor) -> Tensor:
     """Apply a function of expressions at every joint state of the ports that the tensors read."""
-    shape = np.broadcast_shapes(*(np.shape(t) if not isinstance(t, Plate) else t.shape for t in tensors))
+    shape = np.broadcast_shapes(
+        *(np.shape(t) if not isinstance(t, Plate) else t.shape for t in tensors)
+    )
     if 0 in shape:
         return np.zeros(shape)
     plates = [plate_of(tensor) for tensor in tensors]
@@ -198,6 +202,8 @@ def pruned(plate: Plate) -> Plate:
             ports.append(np.take_along_axis(stacked, np.asarray(choice)[None], axis=0)[0, ...])
             sizes.append(size)
             strides.append(np.where(used, old_strides[group[order[:, rank]]], 0))
-    old_states = np.reshape(strides, (len(sizes), plate.kinds)).T.astype(int) @ state_digits(tuple(sizes))
+    old_states = np.reshape(strides, (len(sizes), plate.kinds)).T.astype(int) @ state_digits(
+        tuple(sizes)
+    )
     pool = plate.entries(np.arange(plate.kinds), old_states)
     return Plate(plate.shape, plate.kind, plate.kinds, pool, tuple(ports), tuple(sizes))

@@ -32,7 +32,9 @@ def table_of(tensor: Tensor, name: str, is_data: bool = False) -> Factor:
     """Any tensor as rows, one for each element."""
     plate = pruned(plate_of(tensor))
     sources = [Source(name, plate.shape, is_data)]
-    kind, *ports = (np.broadcast_to(each, plate.shape).ravel() for each in (plate.kind, *plate.ports))
+    kind, *ports = (
+        np.broadcast_to(each, plate.shape).ravel() for each in (plate.kind, *plate.ports)
+    )
     if not ports:
         return Factor(sources, kind, plate.kinds, linear.spread(plate.pool, plate.kinds))
     plate = _without_repeats(replace(plate, shape=kind.shape, kind=kind, ports=tuple(ports)))
@@ -42,7 +44,9 @@ def table_of(tensor: Tensor, name: str, is_data: bool = False) -> Factor:
     pattern = pattern[plate.kind] if first.size > 1 else np.broadcast_to(0, kind.shape)
     scope = Scope(np.stack(plate.ports), plate.sizes, pattern, outcome_of[first], outcomes)
     entries = plate.entries(np.arange(plate.kinds), first_state)
-    return Factor(sources, plate.kind, plate.kinds, linear.spread(entries, plate.kinds * outcomes), scope)
+    return Factor(
+        sources, plate.kind, plate.kinds, linear.spread(entries, plate.kinds * outcomes), scope
+    )
 
 
 def _without_repeats(plate: Plate) -> Plate:
@@ -54,10 +58,19 @@ def _without_repeats(plate: Plate) -> Plate:
             if not same.any():
                 continue
             codes, kind = renumbered(2 * plate.kind + same, 2 * plate.kinds)
-            states = strides @ digits + np.outer(codes % 2, strides[second] * (digits[first] - digits[second]))
+            states = strides @ digits + np.outer(
+                codes % 2, strides[second] * (digits[first] - digits[second])
+            )
             ports = list(plate.ports)
             ports[second] = np.where(same, -1, ports[second])
-            plate = Plate(plate.shape, kind, codes.size, plate.entries(codes // 2, states), tuple(ports), plate.sizes)
+            plate = Plate(
+                plate.shape,
+                kind,
+                codes.size,
+                plate.entries(codes // 2, states),
+                tuple(ports),
+                plate.sizes,
+            )
     return plate
 
 
@@ -69,7 +82,9 @@ def _outcomes(plate: Plate) -> tuple[Array, Array]:
     states = np.arange(plate.states)[None]
     if plate.states <= 2 or (len(plate.ports) == 1 and plate.kinds > 100 * plate.states):
         return states, states
-    hashes = np.broadcast_to(plate.pool.fingerprint, plate.kinds * plate.states).reshape(plate.kinds, -1)
+    hashes = np.broadcast_to(plate.pool.fingerprint, plate.kinds * plate.states).reshape(
+        plate.kinds, -1
+    )
     order = np.argsort(hashes, axis=1, kind="stable")
     ranked = np.take_along_axis(hashes, order, axis=1)
     starts = np.c_[np.ones(plate.kinds, bool), ranked[:, 1:] != ranked[:, :-1]]
@@ -104,19 +119,29 @@ def joined_by_form(factors: list[Factor]) -> list[Factor]:
         form = _form(factor.expression), factor.outcomes, factor.scope and factor.scope.sizes
         small = factor.kind.size < SMALL_FACTOR and len(factor.expression.nodes) < 20
         groups[(form, factor.sources[0].is_data) if small else factor].append(factor)
-    return [each for group in groups.values() for each in ([_joined(group)] if len(group) > 3 else group)]
+    return [
+        each
+        for group in groups.values()
+        for each in ([_joined(group)] if len(group) > 3 else group)
+    ]
 
 
 def _joined(factors: list[Any]) -> Factor:
     firsts = np.cumsum([0] + [factor.kinds for factor in factors])
-    kind = np.concatenate([factor.kind + first for factor, first in zip(factors, firsts, strict=False)])
+    kind = np.concatenate(
+        [factor.kind + first for factor, first in zip(factors, firsts, strict=False)]
+    )
     sizes = [factor.kinds * factor.outcomes for factor in factors]
-    expression = linear.spread(linear.concatenate([f.expression for f in factors], sizes), sum(sizes))
+    expression = linear.spread(
+        linear.concatenate([f.expression for f in factors], sizes), sum(sizes)
+    )
     scope = factors[0].scope
     if scope is not None:
         scopes = [factor.scope for factor in factors]
         starts = np.cumsum([0] + [len(each.outcome_of) for each in scopes])
-        pattern = np.concatenate([each.pattern + start for each, start in zip(scopes, starts, strict=False)])
+        pattern = np.concatenate(
+            [each.pattern + start for each, start in zip(scopes, starts, strict=False)]
+        )
         outcome_of = np.vstack([each.outcome_of for each in scopes])
         first, place = distinct_rows(outcome_of)
         ports = np.hstack([each.ports for each in scopes])

@@ -115,7 +115,9 @@ def elementwise_function(node: Node) -> Callable[..., Expression]:
 
     def function(*pools: Any) -> Expression:
         if all(isinstance(pool, Constant) for pool in pools):
-            arrays = (typed(pool.offset, symbol) for pool, symbol in zip(pools, node.inputs, strict=True))
+            arrays = (
+                typed(pool.offset, symbol) for pool, symbol in zip(pools, node.inputs, strict=True)
+            )
             with np.errstate(all="ignore"):
                 return Constant(typed(scalar_function(scalar_op)(*arrays), node.outputs[0]))
         if name == "Switch":

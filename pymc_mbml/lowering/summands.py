@@ -52,7 +52,13 @@ class Summands:
             return self(symbol.owner.inputs[0])
         if kind in ADDITIONS:
             return self._added(symbol)
-        split = {"Sum": self._sum, "DimShuffle": self._shuffled, "Mul": self._scaled, "TrueDiv": self._scaled, "Dot": self._dot}
+        split = {
+            "Sum": self._sum,
+            "DimShuffle": self._shuffled,
+            "Mul": self._scaled,
+            "TrueDiv": self._scaled,
+            "Dot": self._dot,
+        }
         return (split[kind](symbol) if kind in split else None) or [self.read(symbol)]
 
     def _added(self, symbol: Symbol) -> list[Tensor]:
@@ -111,7 +117,9 @@ class Summands:
         if np.prod(left.shape[:-1]) != 1 or np.prod(right.shape) != left.shape[-1]:
             return None
         shape = (*[1] * symbol.type.ndim, -1)
-        return [_times(*(wiring.move(side, lambda a: a.reshape(shape), True) for side in (left, right)))]
+        return [
+            _times(*(wiring.move(side, lambda a: a.reshape(shape), True) for side in (left, right)))
+        ]
 
 
 def _times(a: Tensor, b: Tensor) -> Tensor:

@@ -62,7 +62,9 @@ def constraints_of(rv: Symbol, transform: Any) -> Constraints:
             ends = FIXED_RANGES[name]
         elif hasattr(link, "args_fn"):
             ends = link.args_fn(*rv.owner.inputs)
-            own = own or any(each.args_fn is link.args_fn for each in default if hasattr(each, "args_fn"))
+            own = own or any(
+                each.args_fn is link.args_fn for each in default if hasattr(each, "args_fn")
+            )
         elif name == "Ordered":
             found.order = 1 if link.ascending else -1
             ends = (0 if link.positive else None, None)
@@ -75,7 +77,9 @@ def constraints_of(rv: Symbol, transform: Any) -> Constraints:
         restricts = not own and (type(link) not in natural or hasattr(link, "args_fn"))
         found.added |= restricts
         if ends is not None:
-            lower, upper = (pt.as_tensor(e) if e is not None and not np.isscalar(e) else e for e in ends)
+            lower, upper = (
+                pt.as_tensor(e) if e is not None and not np.isscalar(e) else e for e in ends
+            )
             found.limits.append((lower, upper, not restricts))
     # A later link of a chain acts on transformed values, where only an order keeps its meaning.
     later = _links(transform)[1:]
@@ -107,12 +111,16 @@ def continuous_support(
     else:
         lower, upper = (np.broadcast_to(end, shape).ravel() for end in (lower, upper))
     if support != "bounded":
-        lower, upper = (np.array(np.ravel(end)[0] if np.size(end) else 0.0) for end in (lower, upper))
+        lower, upper = (
+            np.array(np.ravel(end)[0] if np.size(end) else 0.0) for end in (lower, upper)
+        )
     return support, lower, upper, foreign
 
 
 def discrete_range(
-    rv: Symbol, extent: Callable[[Symbol], tuple[float, float]], shape: Callable[[Symbol], tuple[int, ...]]
+    rv: Symbol,
+    extent: Callable[[Symbol], tuple[float, float]],
+    shape: Callable[[Symbol], tuple[int, ...]],
 ) -> tuple[float, float]:
     """The least and greatest value of any element. `extent` gives the same of a parameter."""
     name, inputs = distribution_name(rv), rv.owner.inputs
@@ -131,14 +139,18 @@ def discrete_range(
     if name == "DiracDeltaRV":
         return extent(inputs[-1])
     if name == "MixtureRV":
-        lows, highs = zip(*(discrete_range(each, extent, shape) for each in inputs[2:]), strict=True)
+        lows, highs = zip(
+            *(discrete_range(each, extent, shape) for each in inputs[2:]), strict=True
+        )
         return min(lows), max(highs)
     if name == "CensoredRV":
         low, high = discrete_range(inputs[0], extent, shape)
         (least, most), ceiling = extent(inputs[1]), extent(inputs[2])
         return max(least, min(low, ceiling[0])), min(ceiling[1], max(high, most))
     if name == "TruncatedRV":
-        lower, upper = (inputs[len(inputs) - 1 - _generators_last(inputs) - back] for back in (1, 0))
+        lower, upper = (
+            inputs[len(inputs) - 1 - _generators_last(inputs) - back] for back in (1, 0)
+        )
         counts = getattr(rv.owner.op.base_rv_op, "name", "") in COUNTS
         return max(extent(lower)[0], 0 if counts else -np.inf), extent(upper)[1]
     return (0 if name in COUNTS or support_dimensions(rv) else -np.inf), np.inf

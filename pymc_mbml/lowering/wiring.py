@@ -44,7 +44,9 @@ def move(tensor: Tensor, mover: Callable[[Array], Array], keeps_all: bool = Fals
     """Apply a function that only rearranges the elements of an array."""
     if not isinstance(tensor, Plate):
         return mover(np.asarray(tensor))
-    kind, *ports = (np.asarray(mover(np.broadcast_to(a, tensor.shape))) for a in (tensor.kind, *tensor.ports))
+    kind, *ports = (
+        np.asarray(mover(np.broadcast_to(a, tensor.shape))) for a in (tensor.kind, *tensor.ports)
+    )
     shape = kind.shape
     kind = np.zeros((1,) * kind.ndim, int) if tensor.kinds == 1 else unbroadcast(kind)
     moved = replace(tensor, shape=shape, kind=kind, ports=tuple(map(unbroadcast, ports)))
@@ -71,7 +73,9 @@ def join(tensors: list[Tensor], joiner: Callable[..., Array]) -> Tensor:
     ports: list[list[Array]] = [[] for _ in sizes]
     for plate in plates:
         places = [sizes.index(s) + plate.sizes[:i].count(s) for i, s in enumerate(plate.sizes)]
-        pools.append(plate.entries(np.arange(plate.kinds), strides_of(plate.sizes) @ digits[places]))
+        pools.append(
+            plate.entries(np.arange(plate.kinds), strides_of(plate.sizes) @ digits[places])
+        )
         kinds.append(np.broadcast_to(plate.kind + first, plate.shape))
         first += plate.kinds
         for slot, collected in enumerate(ports):
@@ -85,7 +89,11 @@ def join(tensors: list[Tensor], joiner: Callable[..., Array]) -> Tensor:
 
 def _with_shared_kinds(plate: Plate) -> Tensor:
     """Stacked discrete scalars are all one function of their port, and so need one kind."""
-    if plate.ports and isinstance(plate.pool, Constant) and (plate.table() == plate.table()[0]).all():
+    if (
+        plate.ports
+        and isinstance(plate.pool, Constant)
+        and (plate.table() == plate.table()[0]).all()
+    ):
         plate = replace(plate, kind=np.zeros((1,) * plate.ndim, int))
     return tightened(plate)
 
@@ -107,7 +115,9 @@ def gather(source: Tensor, indices: dict[int, Tensor], picker: Callable[[Array],
             raise ValueError(f"an index can be {values.max():.0f}, on an axis of length {length}")
         step = int(strides_of(layout)[axis]) if layout[axis] > 1 else 0
         position = elementwise(
-            lambda base, value, step=step, length=length: Constant(base.offset + value.offset % length * step),
+            lambda base, value, step=step, length=length: Constant(
+                base.offset + value.offset % length * step
+            ),
             position,
             index,
         )
@@ -116,8 +126,17 @@ def gather(source: Tensor, indices: dict[int, Tensor], picker: Callable[[Array],
     if not shared_ports:
         return _gather_by_state(plate, position, places)
     first_entry = replace(position, pool=Constant(plate.kind.ravel()[places] * plate.states))
-    state = Plate(plate.shape, np.zeros((1,) * plate.ndim, int), 1, Constant(np.arange(plate.states)), plate.ports, plate.sizes)
-    entry = plate_of(elementwise(linear.add, first_entry, move(state, picker)) if plate.ports else first_entry)
+    state = Plate(
+        plate.shape,
+        np.zeros((1,) * plate.ndim, int),
+        1,
+        Constant(np.arange(plate.states)),
+        plate.ports,
+        plate.sizes,
+    )
+    entry = plate_of(
+        elementwise(linear.add, first_entry, move(state, picker)) if plate.ports else first_entry
+    )
     return settled(replace(entry, pool=linear.take(plate.pool, entry.table().astype(int).ravel())))
 
 
@@ -163,7 +182,9 @@ def fold(function: Callable[..., Expression], tensor: Tensor, axes: tuple[int, .
         half = length // 2
         if length % 2:
             leftovers.append(part(tensor, ..., -1))
-        tensor = elementwise(function, part(tensor, ..., slice(half)), part(tensor, ..., slice(half, 2 * half)))
+        tensor = elementwise(
+            function, part(tensor, ..., slice(half)), part(tensor, ..., slice(half, 2 * half))
+        )
     tensor = part(tensor, ..., 0)
     for leftover in leftovers:
         tensor = elementwise(function, tensor, leftover)
@@ -177,7 +198,11 @@ def flat_expression(plate: Plate) -> Expression:
 
 def flat_plate(expression: Expression, shape: tuple[int, ...]) -> Tensor:
     size = prod(shape)
-    return settled(Plate(shape, np.arange(size).reshape(shape), size, expression)) if size else np.zeros(shape)
+    return (
+        settled(Plate(shape, np.arange(size).reshape(shape), size, expression))
+        if size
+        else np.zeros(shape)
+    )
 
 
 def linear_map(matrix: Sparse, plate: Plate, shape: tuple[int, ...]) -> Tensor:
