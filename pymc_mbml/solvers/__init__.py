@@ -1,0 +1,1 @@
+"""Solvers for one block of variables: marginals, a log normaliser and a joint draw."""
