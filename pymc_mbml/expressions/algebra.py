@@ -4,6 +4,8 @@ Logs are pushed inwards until they meet a feature or a link function. Products a
 amount to a single feature become linear again. Comparisons that bounds can decide are decided.
 """
 
+from functools import partial, reduce
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -13,18 +15,33 @@ from pymc_mbml.arrays import Array
 from pymc_mbml.expressions import operations as ops
 from pymc_mbml.expressions.linear import (
     ONE,
+    ZERO,
     Operand,
     add,
+    assembled,
     expression_of,
     parts,
+    same,
     scale,
     select,
     subtract,
+    take,
 )
-from pymc_mbml.expressions.nodes import Affine, Apply, Constant, Expression, Sum, affine
+from pymc_mbml.expressions.nodes import (
+    Affine,
+    Apply,
+    Constant,
+    Expression,
+    Mapped,
+    Sum,
+    Term,
+    affine,
+)
 
 FAR = 1e150
 """An argument at which every link function is 1."""
+
+LONGEST_LOG_SUM = 64
 
 
 def apply(operation: ops.Operation, *operands: Operand) -> Expression:
@@ -44,6 +61,14 @@ def _nonnegative(expression: Expression) -> bool:
     return bool((expression.bounds[0] >= 0).all())
 
 
+def _weighted_node(expression: Expression) -> Term:
+    """A multiple of one nonlinear node as that multiple and the node. Anything else has weight 1."""
+    if isinstance(expression, Sum) and len(expression.terms) == 1:
+        if not expression.base.variables and not expression.base.offset.any():
+            return expression.terms[0]
+    return np.ones(1), expression
+
+
 def multiply(left: Operand, right: Operand) -> Expression:
     a, b = expression_of(left), expression_of(right)
     if isinstance(b, Constant):
@@ -51,12 +76,50 @@ def multiply(left: Operand, right: Operand) -> Expression:
     if isinstance(a, Constant):
         # Between constants too, zero wins on either side.
         return scale(a.offset, b) if b.variables else Constant(_annihilating(a, b))
-    if a is b:
-        return power(a, 2)
     if isinstance(a, Affine) and isinstance(b, Affine) and not (a.counts * b.counts).any():
         fixed = a.counts == 0
         return add(scale(np.where(fixed, a.offset, 0), b), scale(np.where(fixed, 0, b.offset), a))
+    (weight, a), (other_weight, b) = _weighted_node(a), _weighted_node(b)
+    return scale(weight * other_weight, _product(a, b))
+
+
+def _product(a: Expression, b: Expression) -> Expression:
+    """A square comes last and outermost, so that a Gaussian term reads precision * square."""
+    if (ratio := _ratio(a, b)) is not None:
+        return scale(ratio, power(b, 2))
+    for outer, other in ((a, b), (b, a)):
+        if not is_call(outer, ops.PRODUCT):
+            continue
+        for inner, rest in permutations(outer.children):
+            if _ratio(inner, other) is not None:
+                return multiply(rest, multiply(inner, other))
+        if _is_real_square(outer.children[1]):
+            return multiply(multiply(outer.children[0], other), outer.children[1])
+    if is_call(a, ops.EXP) and is_call(b, ops.EXP):
+        return exp(add(a.children[0], b.children[0]))
+    if is_call(a, ops.SQUARE) and not _is_real_square(b):
+        a, b = b, a
     return _as_feature(Apply(ops.PRODUCT, a, b))
+
+
+def _is_real_square(node: Expression) -> bool:
+    return is_call(node, ops.SQUARE) and bool(node.variables & ~node.space.with_logs)
+
+
+def _ratio(a: Expression, b: Expression) -> Array | None:
+    """The constants by which `a` is a multiple of `b`, if it is one."""
+    if a.variables != b.variables:
+        return None
+    if same(a, b):
+        return np.ones(1)
+    if not (isinstance(a, Affine) and isinstance(b, Affine) and a.size == b.size):
+        return None
+    if not (b.counts.all() and np.array_equal(a.counts, b.counts)):
+        return None
+    ratio = _single_entries(a)[2] / _single_entries(b)[2]
+    close = partial(np.allclose, rtol=1e-14, atol=0)
+    alike = np.array_equal(a.matrix.indices, b.matrix.indices) and close(a.offset, ratio * b.offset)
+    return ratio if alike and close(a.matrix.data, ratio.repeat(b.counts) * b.matrix.data) else None
 
 
 def _annihilating(a: Constant, b: Any) -> Array:
@@ -68,14 +131,32 @@ def divide(left: Operand, right: Operand) -> Expression:
     if isinstance(a, Constant) and isinstance(b, Constant):
         with np.errstate(all="ignore"):
             return Constant(a.offset / b.offset)
-    if isinstance(a, Constant):
-        base, terms = parts(b)
-        if len(terms) == 1 and is_call(terms[0][1], ops.EXP) and not base.variables:
-            weight, node = terms[0]
-            if (weight > 0).all() and (base.offset > 0).all():  # 1 / (1 + exp(-x))
-                argument = subtract(Constant(np.log(base.offset / weight)), node.children[0])
-                return scale(a.offset / base.offset, Apply(ops.LOGISTIC.cdf, argument))
+    if a.variables and _has_exponential(b):  # exp(x) / (1 + exp(x))
+        rest = subtract(b, a)
+        if _nonnegative(a) and _nonnegative(rest) and len(parts(rest)[1]) <= len(parts(b)[1]):
+            odds = subtract(log(a), log(rest))
+            if np.isfinite(parts(odds)[0].offset).all() and _is_one_part(rest):
+                return apply(ops.LOGISTIC.cdf, odds)
     return multiply(a, power(b, -1))
+
+
+def _has_exponential(total: Expression) -> bool:
+    return isinstance(total, Sum) and any(is_call(node, ops.EXP) for _, node in total.terms)
+
+
+def _is_one_part(total: Expression) -> bool:
+    return not isinstance(_weighted_node(total)[1], Sum)
+
+
+def _constant_plus_exponential(total: Expression) -> tuple[Array, Expression] | None:
+    """Read a sum as `factor * (1 + exp(-argument))`."""
+    base, terms = parts(total)
+    if len(terms) != 1 or not is_call(terms[0][1], ops.EXP) or base.variables:
+        return None
+    weight, node = terms[0]
+    if not ((weight > 0).all() and (base.offset > 0).all()):
+        return None
+    return base.offset, subtract(Constant(np.log(base.offset / weight)), node.children[0])
 
 
 def power(left: Operand, right: Operand) -> Expression:
@@ -85,23 +166,48 @@ def power(left: Operand, right: Operand) -> Expression:
     values = exponent.offset
     if ((values == 0) | (values == 1)).all():
         return select(values == 1, base, ONE)
+    squared, (weight, node) = (values == 2).all(), _weighted_node(base)
+    if node is not base and (squared or (weight > 0).all()):
+        return scale(weight**values, power(node, exponent))
     if is_call(base, ops.EXP):
         return exp(scale(values, base.children[0]))
-    if (values == 2).all():
-        return _as_feature(Apply(ops.SQUARE, base))
-    return _as_feature(Apply(ops.POWER, base, exponent))
+    if (values == -1).all() and (logistic := _constant_plus_exponential(base)):
+        return scale(1 / logistic[0], Apply(ops.LOGISTIC.cdf, logistic[1]))
+    if is_call(base, ops.POWER) and not base.children[1].variables:
+        if _nonnegative(base.children[0]):
+            return power(base.children[0], multiply(base.children[1], exponent))
+    if is_call(base, ops.SQUARE) and _nonnegative(base.children[0]):
+        return power(base.children[0], scale(2, exponent))
+    if squared and is_call(base, ops.PRODUCT) and any(map(_nonnegative, base.children)):
+        first, last = sorted(base.children, key=_nonnegative, reverse=True)
+        return multiply(power(first, 2), power(last, 2))  # ((y - mu) / sigma)**2
+    return _as_feature(Apply(ops.SQUARE, base) if squared else Apply(ops.POWER, base, exponent))
 
 
 def _as_feature(node: Apply) -> Expression:
-    """A product or power such as `1 / (2 * sqrt(v))**2` as a multiple of a feature, if it is one."""
-    if node.variables & ~node.space.with_logs:
+    """A product or power such as `1 / (2 * sqrt(v))**2` as a multiple of a feature, if it is one.
+
+    Failing that, a power of one element is written in terms of its value.
+    """
+    if node.variables & ~node.space.with_logs or not all(map(_is_monomial, node.children)):
         return node
     logarithm = log(node)
-    if isinstance(logarithm, Affine | Constant):
-        simple = exp(logarithm)
-        if isinstance(simple, Affine | Constant):
-            return simple
-    return node
+    if not isinstance(logarithm, Affine | Constant):
+        return node
+    simple = exp(logarithm)
+    if isinstance(simple, Affine | Constant) or isinstance(logarithm, Constant):
+        return simple
+    single, column, weight = _single_entries(logarithm)
+    value = node.space.exp_of[column]
+    if not (single & (value >= 0) & (weight == weight[0])).all() or weight[0] == 2:
+        return node
+    element = _one_per_row(logarithm, single, value, np.ones(single.size), np.zeros(1))
+    return scale(np.exp(logarithm.offset), Apply(ops.POWER, element, Constant(weight[0])))
+
+
+def _is_monomial(node: Expression) -> bool:
+    """A quick test that rules out most expressions whose log is not linear."""
+    return node.counts.max() == 1 if isinstance(node, Affine) else len(parts(node)[1]) <= 1
 
 
 def _single_entries(linear: Affine) -> tuple[Array, Array, Array]:
@@ -117,8 +223,9 @@ def _one_per_row(linear: Affine, rows: Array, column: Array, weight: Array, offs
 
 
 def exp(argument: Expression) -> Expression:
-    if is_call(argument, ops.LOG):
-        return argument.children[0]
+    base, terms = parts(argument)
+    if terms and not base.variables and (undone := _without_logs(terms)) is not None:
+        return scale(np.exp(base.offset), undone)
     if isinstance(argument, Affine) and not argument.variables & ~argument.space.with_logs:
         space, (single, column, weight) = argument.space, _single_entries(argument)
         factor = np.broadcast_to(np.exp(argument.offset), argument.size)
@@ -138,6 +245,42 @@ def exp(argument: Expression) -> Expression:
     return apply(ops.EXP, argument)
 
 
+def _without_logs(terms: list[Term]) -> Expression | None:
+    """The exponential of a sum in which each row is one logarithm, or none."""
+    count = sum(weight for weight, _ in terms)
+    if any(((weight != 0) & (weight != 1)).any() for weight, _ in terms) or np.max(count) > 1:
+        return None
+    pieces: list[Expression] = [Constant(1 - count)]
+    for weight, node in terms:
+        operation: Any = getattr(node, "operation", None)
+        if operation is ops.LOG:
+            undone = node.children[0]
+        elif operation is ops.LOG_ONE_MINUS_EXP:
+            undone = subtract(1, exp(node.children[0]))
+        elif operation in ops.LOGS_OF_LINKS:
+            sides = (apply(ops.LOGS_OF_LINKS[operation].cdf, side) for side in node.children)
+            undone = add(1 - len(node.children), *sides)
+        else:
+            return None
+        pieces.append(scale(weight, undone))
+    return add(*pieces)
+
+
+def log_one_minus_exp(argument: Expression) -> Expression:
+    simple = log(subtract(1, exp(argument)))
+    if any(is_call(node, ops.LOG) for _, node in parts(simple)[1]):
+        return apply(ops.LOG_ONE_MINUS_EXP, argument)
+    return simple
+
+
+def log_add_exp(a: Expression, b: Expression) -> Expression:
+    if isinstance(a, Constant):
+        a, b = b, a
+    if isinstance(b, Constant) and np.isfinite(b.offset).all():
+        return subtract(b, apply(ops.LOGISTIC.log_cdf, subtract(b, a)))
+    return apply(ops.LOG_ADD_EXP, a, b)
+
+
 def log(argument: Expression) -> Expression:
     with np.errstate(all="ignore"):
         if isinstance(argument, Affine):
@@ -146,6 +289,8 @@ def log(argument: Expression) -> Expression:
             return _log_of_sum(argument)
         if isinstance(argument, Apply):
             return _log_of_call(argument)
+        if isinstance(argument, Mapped):
+            return _log_of_sum(Sum(ZERO, [(np.ones(1), argument)]))
     return apply(ops.LOG, argument)
 
 
@@ -157,6 +302,8 @@ def _log_of_affine(linear: Affine) -> Expression:
     complement &= space.log_complement_of[column] >= 0
     target = np.where(plain, space.log_of[column], space.log_complement_of[column])
     sign = np.where(plain, space.log_sign[column], 1.0)
+    if not (plain | complement | (linear.counts == 0)).any():
+        return Apply(ops.LOG, linear)
     known = _one_per_row(
         linear, plain | complement, target, sign, np.log(np.where(plain, weight, offset))
     )
@@ -188,12 +335,51 @@ def _log_of_sum(total: Sum) -> Expression:
         return add(Constant(np.log(factor)), scale(rows, inside))
     present = (total.base.offset != 0) | (getattr(total.base, "counts", 0) > 0)
     count = present + sum((weight != 0).astype(int) for weight, _ in total.terms)
-    if (count > 1).any() or any((weight < 0).any() for weight, _ in total.terms):
-        return Apply(ops.LOG, total)
+    if any((weight < 0).any() for weight, _ in total.terms):
+        return _log_of_complement(total) or Apply(ops.LOG, total)
+    if (count > 1).any() or any(isinstance(node, Mapped) for _, node in total.terms):
+        return _log_sum_exp(total) or Apply(ops.LOG, assembled(total.base, total.terms))
     pieces = [select(present | (count == 0), log(total.base), 0)]
     for weight, node in total.terms:
         pieces.append(select(weight != 0, add(Constant(np.log(weight)), log(node)), 0))
     return add(*pieces)
+
+
+def _log_of_complement(total: Sum) -> Expression | None:
+    """The log of a sum whose rows are exp(x) or 1 - exp(x), as in a Bernoulli likelihood."""
+    (weight, node), offset = total.terms[0], total.base.offset
+    if len(total.terms) > 1 or total.base.variables or not is_call(node, ops.EXP):
+        return None
+    if not ((offset == np.maximum(-weight, 0)) & (weight != 0)).all():
+        return None
+    logs = select(weight > 0, node.children[0], Apply(ops.LOG_ONE_MINUS_EXP, node.children[0]))
+    return add(Constant(np.log(abs(weight))), logs)
+
+
+def _log_sum_exp(total: Sum) -> Expression | None:
+    """The log of a sum of exponentials, kept in log space so that none of them underflows."""
+    terms = [each for term in total.terms for each in _written_out(*term)]
+    if not any(is_call(node, ops.EXP) for _, node in terms):
+        return None
+    if not all((w >= 0).all() and _nonnegative(n) for w, n in [*terms, (np.ones(1), total.base)]):
+        return None
+    logs = [select(w != 0, add(Constant(np.log(w)), log(node)), -np.inf) for w, node in terms]
+    if total.base.variables or total.base.offset.any():
+        logs.append(log(total.base))
+    return reduce(log_add_exp, logs)
+
+
+def _written_out(weight: Array, node: Expression) -> list[Term]:
+    if not (isinstance(node, Mapped) and is_call(node.children[0], ops.EXP)):
+        return [(weight, node)]
+    matrix, counts = node.matrix, np.diff(node.matrix.indptr)
+    if counts.max() > LONGEST_LOG_SUM:
+        return [(weight, node)]
+    places = (np.minimum(matrix.indptr[:-1] + k, matrix.nnz - 1) for k in range(counts.max()))
+    return [
+        (weight * matrix.data[at] * (counts > k), take(node.children[0], matrix.indices[at]))
+        for k, at in enumerate(places)
+    ]
 
 
 def _link_interval(total: Expression) -> tuple[ops.Link, Array, Expression, Any, Array] | None:
@@ -242,19 +428,17 @@ def greater(left: Operand, right: Operand, or_equal: bool = False) -> Expression
         return Constant(true)
     if not tieless:
         return select(true | false, Constant(true), apply(operation, a, b))
-    if _is_positive_interval(gap):
-        return ONE
-    return select(true | false, Constant(true), _step(gap))
+    return select(true | false, Constant(true), _interval_is_positive(gap) or _step(gap))
 
 
-def _is_positive_interval(total: Expression) -> bool:
-    """Whether each row is one link value, or a difference of two whose arguments never cross."""
+def _interval_is_positive(total: Expression) -> Expression | None:
+    """A difference of two link values is positive where their arguments do not cross."""
     interval = _link_interval(total)
     if interval is None or interval[3] is None:
-        return False
-    _, factor, upper, lower, _ = interval
-    apart = (lower.bounds[0] == FAR) | (add(upper, lower).bounds[0] > 0)
-    return bool((apart & (factor > 0)).all())
+        return None
+    _, factor, upper, lower, rows = interval
+    two_sided = rows & (lower.bounds[0] < FAR) & (upper.bounds[0] < FAR)
+    return select(two_sided, greater(add(upper, lower), 0), Constant(factor > 0))
 
 
 def _step(gap: Expression) -> Expression:

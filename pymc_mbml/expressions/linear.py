@@ -1,5 +1,6 @@
 """Linear algebra on expressions: sums, scaling, selection, joining and matrix products."""
 
+from itertools import permutations, product
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,9 @@ Operand = Expression | float
 
 ZERO, ONE = Constant(0.0), Constant(1.0)
 
+MERGING_REACH = 16
+"""How many earlier terms of a sum a new one is compared with."""
+
 
 def expression_of(operand: Operand) -> Expression:
     return operand if isinstance(operand, Expression) else Constant(operand)
@@ -37,16 +41,28 @@ def parts(expression: Expression) -> tuple[Affine | Constant, list[Term]]:
     return ZERO, [(np.ones(1), expression)]
 
 
+def same(a: Expression, b: Expression) -> bool:
+    """Whether two expressions are one function, row by row."""
+    if a is b or type(a) is not type(b) or a.variables != b.variables:
+        return a is b
+    if getattr(a, "operation", None) is not getattr(b, "operation", None):
+        return False
+    return bool((a.fingerprint == b.fingerprint).all())
+
+
 def assembled(base: Affine | Constant, terms: list[Term]) -> Expression:
-    """The canonical sum. Terms of one function on separate rows become a single term."""
+    """The canonical sum, in which like terms are merged."""
     merged: list[Term] = []
     for weight, node in terms:
         if weight.size > 1 and weight[0] == weight[-1] and (weight == weight[0]).all():
             weight = weight[:1]
-        for place, (other_weight, other) in enumerate(merged):
-            joint = other if other is node else _interleaved(weight, node, other_weight, other)
-            if joint is not None:
-                merged[place] = weight + other_weight, joint
+        for place in range(max(len(merged) - MERGING_REACH, 0), len(merged)):
+            if joint := _merged((weight, node), merged[place]):
+                if isinstance(joint[1], Affine | Constant):
+                    base = _added_bases(base, joint[1])
+                    del merged[place]
+                else:
+                    merged[place] = joint
                 break
         else:
             merged.append((weight, node))
@@ -58,13 +74,31 @@ def assembled(base: Affine | Constant, terms: list[Term]) -> Expression:
     return node if alone and (weight == 1).all() else Sum(base, merged)
 
 
-def _interleaved(weight: Array, a: Expression, other_weight: Array, b: Expression) -> Apply | None:
+def _merged(first: Term, second: Term) -> Term | None:
+    """Two terms as one: the same function, a common factor, or one operation on separate rows."""
+    (weight, a), (other_weight, b) = first, second
+    if a is b:
+        return weight + other_weight, a
     if not (isinstance(a, Apply) and isinstance(b, Apply) and a.operation is b.operation):
         return None
-    if weight.size == 1 or other_weight.size == 1 or ((weight != 0) & (other_weight != 0)).any():
+    if min(weight.size, other_weight.size) > 1 and not ((weight != 0) & (other_weight != 0)).any():
+        pairs = zip(a.children, b.children, strict=True)
+        children = (select(weight != 0, left, right) for left, right in pairs)
+        return weight + other_weight, Apply(a.operation, *children)
+    if same(a, b):
+        return weight + other_weight, a
+    if a.operation is not PRODUCT:
         return None
-    pairs = zip(a.children, b.children, strict=True)
-    return Apply(a.operation, *(select(weight != 0, left, right) for left, right in pairs))
+    for (common, left), (also, right) in product(
+        permutations(a.children), permutations(b.children)
+    ):
+        if isinstance(left, Affine) and isinstance(right, Affine) and same(common, also):
+            rest = add(scale(weight, left), scale(other_weight, right))
+            if isinstance(rest, Affine):
+                return np.ones(1), Apply(PRODUCT, common, rest)
+            if isinstance(rest, Constant) and isinstance(common, Affine):
+                return np.ones(1), scale(rest.offset, common)
+    return None
 
 
 def spread(expression: Expression, size: int) -> Any:

@@ -94,6 +94,10 @@ def _log_sigmoid(x: Array) -> Array:
     return np.minimum(x, 0) - np.log1p(np.exp(-abs(x)))
 
 
+def _log_one_minus_exp(x: Array) -> Array:
+    return np.where(x < -0.69, np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+
+
 def _step(x: Array) -> Array:
     return (x > 0).astype(float)
 
@@ -140,6 +144,7 @@ PROBIT = _link("probit", special.ndtr, _log_normal_cdf, _log_normal_density)
 LOGISTIC = _link("logistic", special.expit, _log_sigmoid, lambda x: 2 * _log_sigmoid(x) - x)
 STEP = _link("step", _step, _log_step, None)
 LINKS = {link.cdf: link for link in (PROBIT, LOGISTIC, STEP)}
+LOGS_OF_LINKS = {log: link for link in LINKS.values() for log in (link.log_cdf, link.log_interval)}
 
 EXP = _increasing("exp", np.exp, lambda result, _: result)
 LOG = _increasing("log", np.log, lambda _, x: 1 / x)
@@ -155,7 +160,13 @@ POWER = Operation(
     _power_bounds,
 )
 LOG_ADD_EXP = Operation(
-    "log_add_exp", np.logaddexp, (lambda r, a, _: np.exp(a - r), lambda r, _, b: np.exp(b - r))
+    "log_add_exp",
+    np.logaddexp,
+    (lambda r, a, _: np.exp(a - r), lambda r, _, b: np.exp(b - r)),
+    lambda a, b: (np.logaddexp(a[0], b[0]), np.logaddexp(a[1], b[1])),
+)
+LOG_ONE_MINUS_EXP = Operation(
+    "log1mexp", _log_one_minus_exp, (lambda r, x: -np.exp(x - r),), _between(-np.inf, 0)
 )
 MAXIMUM = Operation(
     "maximum",

@@ -15,6 +15,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomGeneratorType
 
 from pymc_mbml.arrays import Array
+from pymc_mbml.expressions.operations import LOG_ONE_MINUS_EXP
 
 Node = Any  # a PyTensor Apply
 Symbol = Any  # a PyTensor Variable
@@ -45,6 +46,12 @@ class Batch:
 def op_name(node: Node) -> str:
     """The operation's class, looking through PyTensor's vectorising wrapper."""
     return type(getattr(node.op, "core_op", node.op)).__name__
+
+
+def scalar_name(symbol: Symbol) -> str:
+    """The elementwise operation that gives a symbol, such as "Log", or "" if there is none."""
+    op = symbol.owner.op if symbol.owner else None
+    return type(op.scalar_op).__name__ if isinstance(op, Elemwise) else ""
 
 
 def widened(value: Any) -> Any:
@@ -85,7 +92,7 @@ def scalar_function(scalar_op: Any) -> Callable[..., Array]:
         "Second": lambda a, b: np.broadcast_arrays(a, b)[1],
         "Clip": lambda a, low, high: np.where(a < low, low, np.minimum(a, high)),
         "Softplus": lambda a: np.logaddexp(0, a),
-        "Log1mexp": lambda a: np.where(a < -0.69, np.log1p(-np.exp(a)), np.log(-np.expm1(a))),
+        "Log1mexp": LOG_ONE_MINUS_EXP.function,
     }
     if name in special:
         return special[name]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_mbml.expressions.algebra import apply, divide, equal, greater, log, multiply, power
-from pymc_mbml.expressions.linear import Operand, add, scale, select, subtract
+from pymc_mbml.expressions.linear import Operand, add, expression_of, scale, select, subtract
 from pymc_mbml.expressions.nodes import Constant, Expression
 from pymc_mbml.expressions.operations import GAMMALN, LOG_SQRT_2PI, SQUARE
 
@@ -128,8 +128,17 @@ def bernoulli(x: E, p: E) -> E:
     return valid(log(chance), *probability(x), *probability(p))
 
 
+def _unless_logged(weight: Operand, condition: E) -> E:
+    """A condition that x >= 0, left out where `weight * log(x)` is undefined without it."""
+    weight = expression_of(weight)
+    if isinstance(condition, Constant):
+        return condition
+    return select(weight.offset != 0, 1, condition) if isinstance(weight, Constant) else condition
+
+
 def _trials(successes: Operand, failures: Operand, p: E) -> E:
-    return valid(add(times_log(successes, p), times_log(failures, subtract(1, p))), *probability(p))
+    density = add(times_log(successes, p), times_log(failures, subtract(1, p)))
+    return valid(density, *map(_unless_logged, (successes, failures), probability(p)))
 
 
 def binomial(x: E, n: E, p: E) -> E:

@@ -1,6 +1,7 @@
 """Reads a PyTensor graph once, on whole arrays, into plates."""
 
 from dataclasses import dataclass
+from functools import reduce
 from math import prod
 from typing import Any
 
@@ -37,6 +38,7 @@ from pymc_mbml.lowering.evaluator import (
     typed,
 )
 from pymc_mbml.lowering.initial import InitialPoint, is_random
+from pymc_mbml.lowering.normal_tails import normal_tail
 from pymc_mbml.lowering.plate import Plate, Tensor, Unreadable, elementwise
 
 FOLDS = {
@@ -44,6 +46,7 @@ FOLDS = {
     "Maximum": scalars.maximum, "Minimum": scalars.minimum,
     "ScalarMaximum": scalars.maximum, "ScalarMinimum": scalars.minimum,
 }  # fmt: skip
+LOG_SPACE_SUMS = {"Softmax", "LogSoftmax", "LogSumExp", "LogAddExp"}
 
 
 class Untabulate(Exception):
@@ -118,7 +121,7 @@ class Interpreter:
             return []
         if symbol.owner and op_name(symbol.owner) in CHECKS:
             return [symbol.owner.inputs[0], *_conditions(symbol.owner.inputs[1:])]
-        return inputs_of(symbol)
+        return tail[0] if (tail := normal_tail(symbol)) else inputs_of(symbol)
 
     def _compute(self, symbol: Symbol) -> None:
         node = symbol.owner
@@ -131,6 +134,12 @@ class Interpreter:
         elif op_name(node) in CHECKS:
             self.record_check(symbol)
             self.known[symbol] = self.known[node.inputs[0]]
+        elif tail := normal_tail(symbol):
+            arguments = [self.known[each] for each in tail[0]]
+            if any(isinstance(argument, Drawn) for argument in arguments):
+                self.known[symbol] = Drawn(self.initial.shape(symbol))
+            else:
+                self.known[symbol] = elementwise(tail[1], *arguments)
         else:
             outputs = self._run(node, [self.known[each] for each in node.inputs])
             for output, value in zip(node.outputs, outputs, strict=True):
@@ -158,7 +167,7 @@ class Interpreter:
             return [Drawn(np.shape(self.initial(output))) for output in node.outputs]
         if not any(isinstance(value, Plate) for value in inputs):
             return self.constants.run(node, inputs)
-        if isinstance(node.op, OpFromGraph):
+        if isinstance(node.op, OpFromGraph) and name not in LOG_SPACE_SUMS:
             inner = self.child(dict(zip(node.op.inner_inputs, inputs, strict=True)))
             outputs = [inner(output) for output in node.op.inner_outputs]
             self.checks[node.outputs[0]] = [c for each in inner.checks.values() for c in each]
@@ -182,8 +191,10 @@ class Interpreter:
             return wiring.matrix_product(*inputs)
         if hasattr(op, "core_op"):
             raise Unreadable(name)
-        if name in ("Softmax", "LogSoftmax"):
-            return _softmax(first, op.axis, logged=name == "LogSoftmax")
+        if name == "LogAddExp":
+            return elementwise(lambda *pools: reduce(algebra.log_add_exp, pools), *inputs)
+        if name in LOG_SPACE_SUMS:
+            return _log_space_sum(name, first, op.axis)
         if name == "CumOp" and op.mode == "add":
             flat = first if op.axis is not None else wiring.move(first, np.ravel, keeps_all=True)
             return self.basis.cumulative_sum(node.outputs[0], flat, (op.axis or 0) % flat.ndim)
@@ -226,12 +237,14 @@ def _reduced(node: Node, plate: Plate) -> Tensor:
     return wiring.fold(FOLDS[name], plate, axes)
 
 
-def _softmax(plate: Plate, axis: int | None, logged: bool) -> Tensor:
-    axes = tuple(range(plate.ndim)) if axis is None else (axis % plate.ndim,)
-    total = wiring.fold(scalars.log_add_exp, plate, axes)
+def _log_space_sum(name: str, plate: Plate, axis: Any) -> Tensor:
+    axes = tuple(range(plate.ndim) if axis is None else np.ravel(axis) % plate.ndim)
+    total = wiring.fold(algebra.log_add_exp, plate, axes)
+    if name == "LogSumExp":
+        return total
     total = wiring.move(total, lambda array: np.expand_dims(array, axes), keeps_all=True)
     logs = elementwise(linear.subtract, plate, total)
-    return logs if logged else elementwise(algebra.exp, logs)
+    return logs if name == "LogSoftmax" else elementwise(algebra.exp, logs)
 
 
 def _latent_index(node: Node, inputs: list[Any]) -> Tensor:

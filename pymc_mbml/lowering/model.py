@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_mbml.errors import UnsupportedModelError
 from pymc_mbml.expressions import algebra, linear
-from pymc_mbml.expressions.nodes import Affine, Constant
+from pymc_mbml.expressions.nodes import Affine
 from pymc_mbml.expressions.operations import SQUARE
 from pymc_mbml.graph import Factor, FactorGraph
 from pymc_mbml.lowering import wiring
@@ -19,7 +19,7 @@ from pymc_mbml.lowering.interpreter import Interpreter, ReadsRandomness, Untabul
 from pymc_mbml.lowering.layout import Choices, Layout, extent_of
 from pymc_mbml.lowering.lowered import Lowered
 from pymc_mbml.lowering.outline import Outline
-from pymc_mbml.lowering.plate import Plate, Tensor, elementwise
+from pymc_mbml.lowering.plate import Tensor, elementwise
 from pymc_mbml.lowering.rows import factor_of, joined_by_form
 from pymc_mbml.lowering.summands import Summands
 from pymc_mbml.lowering.supports import discrete_range

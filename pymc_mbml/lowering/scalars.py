@@ -14,6 +14,7 @@ from pymc_mbml.expressions.algebra import (
     exp,
     greater,
     log,
+    log_one_minus_exp,
     multiply,
     power,
     switch,
@@ -43,10 +44,6 @@ def minimum(a: Expression, b: Expression) -> Expression:
     return scale(-1, maximum(scale(-1, a), scale(-1, b)))
 
 
-def log_add_exp(a: Expression, b: Expression) -> Expression:
-    return apply(ops.LOG_ADD_EXP, a, b)
-
-
 def truth(value: Expression) -> Expression:
     return negation(equal(value, 0))
 
@@ -67,6 +64,7 @@ ARITHMETIC: dict[str, Callable[..., Expression]] = {
     "Log2": lambda a: scale(1 / np.log(2), log(a)),
     "Log10": lambda a: scale(1 / np.log(10), log(a)),
     "Log1p": lambda a: log(add(1, a)),
+    "Log1mexp": log_one_minus_exp,
     "Sigmoid": lambda a: apply(ops.LOGISTIC.cdf, a),
     "Softplus": lambda a: scale(-1, apply(ops.LOGISTIC.log_cdf, scale(-1, a))),
     "Erf": lambda a: subtract(scale(2, apply(ops.PROBIT.cdf, scale(ROOT_TWO, a))), 1),
@@ -91,7 +89,7 @@ ARITHMETIC |= {"ScalarMaximum": maximum, "ScalarMinimum": minimum}
 LOGIC: dict[str, Callable[..., Expression]] = {"AND": multiply, "OR": either, "Invert": negation}
 SMOOTH = {
     "Sin", "Cos", "Tan", "ArcTan", "ArcSin", "ArcCos", "Sinh", "Cosh", "ArcSinh", "ArcCosh", "ArcTanh",
-    "Erfcx", "Erfinv", "Erfcinv", "Psi", "Gamma", "Log1mexp", "Exp2", "GammaInc", "GammaIncC", "BetaInc",
+    "Erfcx", "Erfinv", "Erfcinv", "Psi", "Gamma", "Exp2", "GammaInc", "GammaIncC", "BetaInc",
     "I0", "I1",
 }  # fmt: skip
 TRUNCATE = ops.Operation("truncate", np.trunc, smooth=False)

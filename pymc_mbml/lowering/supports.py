@@ -68,7 +68,7 @@ def constraints_of(rv: Symbol, transform: Any) -> Constraints:
         elif name == "Ordered":
             found.order = 1 if link.ascending else -1
             ends = (0 if link.positive else None, None)
-            if link is not _links(transform)[-1] or len(_links(transform)) > 1 and link.positive:
+            if link is not _links(transform)[-1] or (len(_links(transform)) > 1 and link.positive):
                 found.foreign = "its chain of transforms"
         elif name == "SimplexTransform" and type(link) in natural:
             found.simplex = True
