@@ -100,8 +100,8 @@ def _minimum_degree(
     size = len(order)
     links, bound, first = scratch[:3], scratch[0], scratch[3]
     position, absorber, seen = scratch[4], scratch[5], scratch[6]
-    for node in range(size - 1, -1, -1):
-        _file(node, ends[node] - starts[node], first, links)
+    for each in range(size - 1, -1, -1):
+        _file(each, ends[each] - starts[each], first, links)
     done, least, visit, work = 0, 0, 0, 0.0
     while done < size:
         while first[least] < 0:

@@ -50,3 +50,12 @@ def test_the_limits_are_sharp():
 
 def test_a_large_random_graph_is_refused():
     assert eliminate(random_graph(10_000, 200_000), 3e9, 5000) is None
+
+
+def test_fill_may_far_outgrow_the_graph():
+    adjacency = random_graph(5000, 80_000)
+    found = eliminate(adjacency, np.inf, 5000)
+    assert found.indices.size > 30 * adjacency.nnz
+    filled = sparse.csr_array((np.ones(found.indices.size), found.indices, found.indptr))
+    edges = sparse.triu(adjacency[found.order][:, found.order])
+    assert filled[edges.row, edges.col].all()

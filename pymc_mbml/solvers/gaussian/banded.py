@@ -142,11 +142,14 @@ class _Tridiagonal(_Band):
 
     def inverse(self) -> Array:
         size, batch = self.pivots.shape
-        system = self.band * self.band
+        # S[i, i] = 1 / D[i] + L[i + 1, i]^2 S[i + 1, i + 1]. On long chains fresh memory costs as
+        # much as the arithmetic, so the system is built where the result will lie.
+        inverse = np.empty((2, size * batch))
+        system = np.square(self.band, out=inverse.reshape(-1, 2))
         system *= -1
-        inverse = np.zeros((2, len(system)))
         inverse[0] = _upper_solved(system, 1 / self.band[:, :1])[:, 0]
-        inverse[1, :-1] = -self.band[:-1, 1] * inverse[0, 1:]
+        np.multiply(self.band[:-1, 1], inverse[0, 1:], out=inverse[1, :-1])
+        inverse[1] *= -1
         return inverse.reshape(2, batch, size).transpose(0, 2, 1).reshape(-1, batch)
 
 

@@ -62,7 +62,7 @@ class _AcrossBatch(Root):
             row = np.einsum("kb,kjb->jb", slopes, inverse[rest, rest])
             inverse[i, rest] = inverse[rest, i] = row
             inverse[i, i] = 1 / self.pivots[i] + np.einsum("kb,kb->b", slopes, row)
-        return inverse.reshape(-1, inverse.shape[2])
+        return inverse.reshape(-1, self.upper.shape[-1])
 
 
 def _substituted(lower: Array, vectors: Array) -> Array:

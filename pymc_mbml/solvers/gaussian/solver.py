@@ -11,6 +11,12 @@ from pymc_mbml.solvers.gaussian.layout import Layout, Root
 SMALLEST_PIVOT = 1e-13
 """A pivot below this share of its own diagonal entry is taken for rounding error."""
 
+DOUBTFUL_PIVOT = 1e-7
+"""A pivot below this share may be rounding error that has gathered from many elements."""
+
+SMALLEST_CURVATURE = 1e-14
+"""A direction x is taken to be flat if x'Qx is below this share of x' diag(Q) x."""
+
 
 class GaussianSolver:
     """Factorises symmetric matrices that have values at the positions (rows, columns).
@@ -38,7 +44,7 @@ class GaussianSolver:
         stored = self._assembly @ values
         with np.errstate(all="ignore"):
             root = self.layout.root(stored)
-        sound = root.pivots > SMALLEST_PIVOT * np.abs(stored.take(self.diagonal, axis=0))
+            sound = _sound_pivots(root, stored.take(self.diagonal, axis=0))
         if sound.all():
             return Factorisation(self, root, np.ones(stored.shape[1], bool), None)
         valid = sound.all(axis=0)
@@ -47,6 +53,22 @@ class GaussianSolver:
         stored[np.ix_(self.diagonal, ~valid)] = 1.0
         culprit = int(first if self.order is None else self.order[first])
         return Factorisation(self, self.layout.root(stored), valid, culprit)
+
+
+def _sound_pivots(root: Root, diagonal: Array) -> Array:
+    """Which pivots are positive beyond rounding, (size, B)."""
+    shares = root.pivots / np.abs(diagonal)
+    sound = shares > SMALLEST_PIVOT
+    if shares.min(initial=1.0) > DOUBTFUL_PIVOT:
+        return sound
+    weakest = shares.argmin(axis=0), np.arange(shares.shape[1])
+    doubtful = sound.all(axis=0) & (shares[weakest] <= DOUBTFUL_PIVOT)
+    unit = np.zeros(shares.shape)
+    unit[weakest] = 1.0
+    direction = root.backward(unit[:, None])[:, 0]  # x'Qx is 1
+    curvature = 1 / (diagonal * direction**2).sum(axis=0)
+    sound[weakest] &= ~doubtful | (curvature > SMALLEST_CURVATURE)
+    return sound
 
 
 class Factorisation:

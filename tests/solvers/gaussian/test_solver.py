@@ -140,6 +140,16 @@ def test_differences_alone_are_singular_and_a_weak_prior_mends_them(kind):
     assert list(solver.factorise(np.c_[both, 1e9 * both]).valid) == [False, True] * 2
 
 
+def test_rounding_that_gathers_along_a_chain_is_not_taken_for_precision():
+    later = np.arange(1, 20_000)
+    rows, columns = np.r_[later, later, later - 1, 0], np.r_[later - 1, later, later - 1, 0]
+    solver = gaussian_solver(20_000, rows, columns)
+    weights = np.random.default_rng(0).lognormal(0, 2, (len(later), 30))
+    anchored = np.arange(30) < 5
+    found = solver.factorise(np.vstack([-weights, weights, weights, anchored]))
+    assert list(found.valid) == list(anchored)
+
+
 def test_an_element_with_no_position_is_singular():
     found = gaussian_solver(3, np.array([0, 2, 0]), np.array([0, 2, 2])).factorise(
         np.array([[2.0], [2.0], [1.0]])
