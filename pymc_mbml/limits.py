@@ -12,6 +12,9 @@ FACTOR_TABLE = 50_000_000
 JUNCTION_TREE_TABLE = 30_000_000
 """Entries in all cliques of a junction tree. Beyond it, loopy belief propagation runs."""
 
+JUNCTION_TREE_MAPS = 150_000_000
+"""Indices that take the states of a junction tree's cliques to its tables and messages."""
+
 DENSE_GAUSSIAN = 5_000
 """Dimensions of a Gaussian that is held as a dense matrix."""
 
@@ -26,3 +29,9 @@ EP_MESSAGES = 300_000_000
 
 DRAW_BYTES = 8 * 2**30
 """Memory for the draws that one call returns."""
+
+GAUSSIAN_PAIRS = 40_000_000
+"""Entries that the rows of a joint Gaussian add to its precision matrix."""
+
+ENUMERATION_WORK = 1e7
+"""Joint states of all discrete elements, times the model's size, that are listed one by one."""

@@ -1,0 +1,1 @@
+"""Exact inference, message passing, integration, Markov chains and the accuracy check."""

@@ -1,0 +1,1 @@
+"""Expectation propagation and variational message passing, as one loop."""

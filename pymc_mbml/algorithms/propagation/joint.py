@@ -1,0 +1,46 @@
+"""The Gaussian block's side of the loop, with the block kept joint."""
+
+from typing import Any
+
+import numpy as np
+
+from pymc_mbml.algorithms.propagation.gaussian_sites import PredictorSites
+from pymc_mbml.arrays import Array, summed_by
+from pymc_mbml.blocks.gaussian import GaussianBlock, IndependentBelief, Messages
+from pymc_mbml.factors.part import Weights
+
+
+class Joint:
+    """With `mean_field`, beliefs keep the joint's mean and the diagonal of its precision."""
+
+    def __init__(self, block: GaussianBlock, mean_field: bool = False) -> None:
+        self.block, self.mean_field = block, mean_field
+        self.sites = [PredictorSites(site) for site in block.sites]
+        self.senders: list[Any] = list(self.sites)
+
+    def messages(self, weights: Weights) -> Messages:
+        return {piece: m for sender in self.senders for piece, m in sender.weighted(weights).items()}
+
+    def start(self, features: Array, weights: Weights) -> Any:
+        belief = self.solve(features, weights)
+        if not belief.valid.all() and self.sites:
+            for sites in self.sites:
+                sites.hold_near(features)
+            belief = self.solve(features, weights)
+        return belief
+
+    def update(self, belief: Any, features: Array, weights: Weights, step: float) -> None:
+        for sites in self.sites:
+            sites.update(belief, features, weights, step)
+
+    def retreat(self) -> None:
+        for sender in self.senders:
+            sender.messages.retreat()
+
+    def solve(self, features: Array, weights: Weights) -> Any:
+        belief = self.block.solve(features, weights, self.messages(weights))
+        if not self.mean_field or not belief.valid.all():
+            return belief
+        rows, columns = self.block.positions
+        diagonal = summed_by(rows, belief.values[:, 0] * np.equal(rows, columns), self.block.size)
+        return IndependentBelief(self.block, belief.mean, 1 / diagonal[:, None])

@@ -1,0 +1,85 @@
+"""Which continuous units the rows of a gated factor reach, and in which of their outcomes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_mbml import limits
+from pymc_mbml.arrays import Array, summed_by
+from pymc_mbml.errors import UnsupportedModelError, quoted
+from pymc_mbml.graph import Factor
+
+CHUNK = 16_384
+"""Links that are updated together, so that their arrays stay in the processor's cache."""
+
+
+def _expanded(kind_of: Array, factor: Factor) -> tuple[Array, Array, Array]:
+    """Repeat things that are sorted by kind for each row of their kind.
+
+    Returns the row and the thing of each repeat, and the offset from a thing to its repeat by row.
+    """
+    count = np.bincount(kind_of, minlength=factor.kinds)
+    per_row = count[factor.kind]
+    if per_row.sum() > limits.EP_MESSAGES / 4:
+        raise UnsupportedModelError(
+            f"{quoted(factor.names)} has too many rows for expectation propagation to keep a "
+            'message for each. Use method="vmp", or split the data with mb.infer_shards.'
+        )
+    offset = (np.cumsum(per_row) - per_row) - (np.cumsum(count) - count)[factor.kind]
+    row = np.repeat(np.arange(per_row.size), per_row)
+    return row, np.arange(row.size) - offset[row], offset
+
+
+@dataclass
+class Chunk:
+    """Some links with all their uses. `link` is None where each link has one use."""
+
+    links: slice
+    uses: slice
+    link: Array | None
+
+    def at_uses(self, values: Array) -> Array:
+        return values if self.link is None else values[..., self.link]
+
+    def by_link(self, values: Array) -> Array:
+        count = self.links.stop - self.links.start
+        return values if self.link is None else summed_by(self.link, values, count)
+
+
+class Links:
+    """An item is an entry of the factor that reads a unit. A link joins a row to a unit, and has
+    one message. A use is a link in one outcome.
+
+    `item` and `slot` give each use's item and its place in a table (outcomes, rows). `leader` gives
+    an item of each link.
+    """
+
+    def __init__(self, factor: Factor, entries: Array, units: Array) -> None:
+        kind, outcome = np.divmod(entries, factor.outcomes)
+        codes = kind * (int(units.max()) + 1) + units
+        order = np.argsort(codes, kind="stable")
+        starts = np.r_[True, np.diff(codes[order]) != 0]
+        row, place, _ = _expanded(kind[order], factor)
+        self.item = order[place]
+        self.slot = outcome[self.item] * factor.kind.size + row
+        self.link, self.leader = None, self.item
+        if not starts.all():
+            self.link, self.leader = np.cumsum(starts[place]) - 1, self.item[starts[place]]
+        self.size = factor.outcomes * factor.kind.size
+        self._slots_differ = np.bincount(entries).max() == 1
+
+    def chunks(self) -> Iterator[Chunk]:
+        for start in range(0, self.leader.size, CHUNK):
+            links = slice(start, min(start + CHUNK, self.leader.size))
+            if self.link is None:
+                yield Chunk(links, links, None)
+            else:
+                uses = slice(*np.searchsorted(self.link, [links.start, links.stop]))
+                yield Chunk(links, uses, self.link[uses] - start)
+
+    def add_to(self, table: Array, uses: slice, values: Array) -> None:
+        if self._slots_differ:
+            table.reshape(-1)[self.slot[uses]] += values
+        else:
+            np.add.at(table.reshape(-1), self.slot[uses], values)

@@ -1,0 +1,245 @@
+"""One loop for both algorithms.
+
+A block that has expectation propagation sites hears from them. Every other message is the slope of
+the expected log density. So variational message passing is this loop without sites.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from pymc_mbml.algorithms.collapse import Solutions
+from pymc_mbml.algorithms.exact import origin
+from pymc_mbml.algorithms.propagation.conjugate_sites import ConjugateSites
+from pymc_mbml.algorithms.propagation.factorised import Factorised
+from pymc_mbml.algorithms.propagation.gaussian_sites import GatedSquares
+from pymc_mbml.algorithms.propagation.joint import Joint
+from pymc_mbml.arrays import Array, floored, is_impossible
+from pymc_mbml.blocks.conjugate import ConjugateBlock
+from pymc_mbml.blocks.structure import Structure
+from pymc_mbml.expressions.evaluation import add_gradient, evaluate
+from pymc_mbml.factors.part import Part, Weights, gradient
+from pymc_mbml.graph import Factor, weighted_total
+
+MOST_RETREATS = 30
+
+
+class Propagation:
+    def __init__(self, structure: Structure, variational: bool, factorized: bool) -> None:
+        self.structure, self.factorized = structure, factorized
+        self.solver = structure.discrete_solver(factorized)
+        self.beliefs = Solutions(origin(structure))
+        self.conjugate_sites: list[ConjugateSites] = []
+        self.gated_squares: list[GatedSquares] = []
+        self.side: Any = None
+        if block := structure.gaussian:
+            if (factorized and not variational) or block.solver is None:
+                self.side = Factorised(block, self.beliefs.features)
+            else:
+                self.side = Joint(block, mean_field=factorized)
+        self.parts: dict[Factor, list[Part]] = {factor: [] for factor in structure.graph.factors}
+        for part in structure.parts:
+            self.parts[part.factor].append(part)
+        self.weights: Weights = dict(structure.fixed_weights)
+        self._variances: dict[Any, Array] = {}
+
+    def start(self, seeds: Weights | None = None) -> None:
+        """Begin from the priors and the ungated data, with the rows `seeds` of the gated factors."""
+        structure = self.structure
+        for last in False, True:
+            self.weights |= seeds or {f: self._data_free_counts(f, last) for f in structure.scoped}
+            if self._first_beliefs() and self._solve_blocks():
+                return
+            seeds = None
+        for block, parameters in self.beliefs.conjugates.items():
+            block.require_proper(parameters)
+        self.beliefs.gaussian.require_proper()
+
+    def _data_free_counts(self, factor: Factor, with_data: bool) -> Array:
+        """Gated priors count with all outcomes alike. Gated data count only if they must."""
+        gated = [self.structure.graph.continuous[s.number].name for s in self.structure.graph.space.within(factor.expression.variables)]
+        if with_data or not set(factor.names).isdisjoint(gated):
+            counts = np.broadcast_to(factor.counts, (factor.kinds, 1))
+            return np.repeat(counts, factor.outcomes, axis=0) / factor.outcomes
+        return np.zeros((1, 1))
+
+    def _first_beliefs(self) -> bool:
+        """Precisions start at one, since their priors may be far too vague to start from."""
+        self.beliefs = beliefs = Solutions(origin(self.structure))
+        for block in self.structure.conjugates:
+            if block.coupled and block.family.signs.size > 1:
+                beliefs.features[block.columns[0]], beliefs.features[block.columns[1]] = 0, 1
+        return self.side is None or self._accept(self.side.start(beliefs.features, self.weights))
+
+    def _accept(self, belief: Any) -> bool:
+        if belief.valid.all() or self.beliefs.gaussian is None:
+            self.beliefs.gaussian, self._variances = belief, {}
+        if belief.valid.all():
+            self.beliefs.features[belief.block.columns] = belief.mean
+        return bool(belief.valid.all())
+
+    def add_sites(self) -> None:
+        """Turn to expectation propagation, from the present beliefs."""
+        for block in self.structure.conjugates:
+            gated = [part for part in block.parts if part.factor.scope]
+            if not block.coupled and not any(part.expression.children for part in gated):
+                self.conjugate_sites += [ConjugateSites(block, part) for part in gated]
+        if isinstance(self.side, Joint):
+            for factor in self.structure.scoped:
+                squares = [q for q in self.side.block.quadratics if q.part.factor is factor and q.whole]
+                if squares:
+                    self.gated_squares.append(GatedSquares(squares, self.side.block))
+                    self.gated_squares[-1].read(self.beliefs.gaussian, self.beliefs.features)
+            self.side.senders += self.gated_squares
+        if self.beliefs.discrete is not None:
+            for sites in self.conjugate_sites + self.gated_squares:
+                sites.start(self._probabilities(sites.factor))
+
+    @property
+    def linked(self) -> set[ConjugateBlock]:
+        return {sites.block for sites in self.conjugate_sites}
+
+    def _probabilities(self, factor: Factor) -> Array:
+        return self.beliefs.discrete.outcome_probabilities(self.structure.scoped.index(factor))
+
+    def _predictor_variances(self, quadratic: Any) -> Array:
+        if quadratic not in self._variances:
+            belief, features = self.beliefs.gaussian, self.beliefs.features
+            self._variances[quadratic] = belief.predictor_variances(quadratic, features)
+        return self._variances[quadratic]
+
+    def expected(self, factor: Factor, features: Array) -> Array:
+        """The expected log density of each entry, less what the sites on its rows stand for."""
+        table, known = np.zeros(factor.expression.size), {}  # type: ignore[var-annotated]
+        replaced = {q.part for squares in self.gated_squares for q in squares.quadratics}
+        masses = {s.site.part: s.log_mass for s in getattr(self.side, "sites", [])}
+        for part in self.parts[factor]:
+            if part not in replaced:
+                values = masses[part] if part in masses else evaluate(part.expression, features, known)[:, 0]
+                table[slice(None) if part.entries is None else part.entries] += floored(values)
+        for quadratic in self.side.block.quadratics if self.side else []:
+            if quadratic.part.factor is factor and quadratic.part not in replaced:
+                precision = quadratic.precision
+                spread = evaluate(precision.expression, features, known) * self._predictor_variances(quadratic)
+                if precision.entries is None:
+                    table -= 0.5 * spread[:, 0]
+                else:
+                    table -= 0.5 * np.bincount(precision.entries, spread[:, 0], table.size)
+        return table[:, None]
+
+    def tables(self) -> list[Array]:
+        """The messages to the discrete elements."""
+        beliefs, tables = self.beliefs, []
+        features = beliefs.features.copy()
+        for block in self.linked:
+            features[block.columns] = 0
+        for factor in self.structure.scoped:
+            table = self.expected(factor, features)
+            conjugate = [sites for sites in self.conjugate_sites if sites.factor is factor]
+            squares = [sites for sites in self.gated_squares if sites.factor is factor]
+            if conjugate or squares:
+                table = table.reshape(factor.kinds, -1).T.take(factor.kind, axis=1)[..., None]
+            for sites in conjugate:
+                sites.add_to_table(table, beliefs.conjugates[sites.block])
+            for each in squares:
+                each.read(beliefs.gaussian, beliefs.features)
+                each.add_to_table(table)
+            tables.append(table)
+        return tables
+
+    def solve_discrete(self) -> None:
+        tables = self.tables()
+        self.beliefs.discrete = solution = self.solver.solve(tables)
+        if is_impossible(solution.log_normaliser).all():
+            raise self.structure.blame(tables, self.factorized)
+
+    def sweep(self, step: float, solved: bool = False) -> bool:
+        """Update every message once. False if no step, however short, kept the beliefs proper.
+
+        `solved` says that the discrete elements are up to date already.
+        """
+        beliefs = self.beliefs
+        if self.side:
+            self.side.update(beliefs.gaussian, beliefs.features, self.weights, step)
+        if self.solver:
+            if not solved:
+                self.solve_discrete()
+            self.weights |= self._counts()
+        for sites in self.conjugate_sites:
+            sites.update(self._probabilities(sites.factor), beliefs.conjugates[sites.block], step)
+        for squares in self.gated_squares:
+            squares.update(self._probabilities(squares.factor), step)
+        for _ in range(MOST_RETREATS):
+            if self._solve_blocks():
+                return True
+            for sites in self.conjugate_sites:
+                sites.messages.retreat()
+            if self.side:
+                self.side.retreat()
+        return False
+
+    def _counts(self) -> Weights:
+        """The expected rows in each entry, for the factors that send variational messages."""
+        heard = sum(block.mask for block in self.structure.blocks if block not in self.linked)
+        scoped = enumerate(self.structure.scoped)
+        return {f: self.beliefs.discrete.counts(i) for i, f in scoped if f.expression.variables & heard}
+
+    def _solve_blocks(self) -> bool:
+        beliefs = self.beliefs
+        if self.side and not self._accept(self.side.solve(beliefs.features, self.weights)):
+            return False
+        for block in self.structure.conjugates:
+            parameters = self._parameters(block)
+            if not (parameters > 0).all():
+                beliefs.conjugates.setdefault(block, parameters)
+                return False
+            beliefs.conjugates[block] = parameters
+            beliefs.features[block.columns] = block.family.expected(parameters)
+        return True
+
+    def _parameters(self, block: ConjugateBlock) -> Array:
+        features, known = self.beliefs.features, {}  # type: ignore[var-annotated]
+        sites = [each for each in self.conjugate_sites if each.block is block]
+        parts = [part for part in block.parts if not (sites and part.factor.scope)]
+        slope = gradient(parts, features, self.weights, block.mask, known)
+        for quadratic in self.side.block.quadratics if self.side else []:
+            precision = quadratic.precision
+            if precision.variables & block.mask:
+                spread = -0.5 * precision.weights(self.weights) * self._predictor_variances(quadratic)
+                evaluate(precision.expression, features, known)
+                add_gradient(precision.expression, spread, known, block.mask, slope)
+        return block.family.parameters(slope[block.columns]) + sum(each.total() for each in sites)
+
+    def moments(self) -> tuple[Array, Array]:
+        """The means and sds whose settling ends the loop."""
+        pairs = [(np.zeros(0), np.zeros(0))]
+        for block, parameters in self.beliefs.conjugates.items():
+            mean, variance = block.family.matched_moments(parameters)
+            shares = mean * (1 - mean) / (mean * (1 - mean)).sum(axis=0) if len(mean) > 1 else 1
+            pairs.append((mean.ravel(), (shares * variance[None]).ravel()))
+        if (belief := self.beliefs.gaussian) is not None:
+            pairs.append((belief.mean[:, 0], belief.variances()[:, 0]))
+        mean, variance = np.hstack(pairs)
+        return mean, np.sqrt(np.fmax(variance, 1e-300))
+
+    def objective(self) -> float:
+        """The estimate of the log evidence, which without sites is the variational lower bound.
+
+        It is the expected log density and the entropy, with each site's log Z in place of its
+        expectation, plus the divergence of each cavity from its marginal.
+        """
+        beliefs, structure = self.beliefs, self.structure
+        total = structure.graph.log_volume
+        for factor, counts in structure.fixed_weights.items():
+            total += weighted_total(counts, self.expected(factor, beliefs.features))[0]
+        if self.solver:
+            total += beliefs.discrete.log_normaliser[0]
+        for block, parameters in beliefs.conjugates.items():
+            total += block.family.entropy(parameters).sum()
+        total += sum(sites.divergence(beliefs.conjugates[sites.block]) for sites in self.conjugate_sites)
+        total += sum(squares.divergence() for squares in self.gated_squares)
+        if self.side:
+            total += beliefs.gaussian.log_normaliser[0] + self.side.block.size / 2
+            for sites in getattr(self.side, "sites", []):
+                total += sites.divergence(beliefs.gaussian, beliefs.features, self.weights)
+        return float(total)

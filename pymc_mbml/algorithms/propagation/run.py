@@ -1,0 +1,182 @@
+"""Starts the loop, breaks symmetry, damps it and stops it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from pymc_mbml.algorithms.propagation.factorised import Factorised
+from pymc_mbml.algorithms.propagation.loop import Propagation
+from pymc_mbml.algorithms.solved import Solved
+from pymc_mbml.arrays import Array
+from pymc_mbml.blocks.structure import Structure
+from pymc_mbml.errors import UnsupportedModelError, quoted
+from pymc_mbml.factors.part import Weights
+
+RESTARTS = 4
+FIRST_SWEEPS = 15
+SHORTEST_STEP = 0.03
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`tolerance` is the distance left to the fixed point, in posterior sds."""
+
+    variational: bool = False
+    factorized: bool = False
+    tolerance: float = 0.005
+    max_iterations: int = 1000
+    on_sweep: Callable[[Propagation], None] | None = None
+
+
+def obstacle(structure: Structure, settings: Settings) -> str | None:
+    """Why the loop cannot run, in the user's terms."""
+    graph, gaussian = structure.graph, structure.gaussian
+    if structure.others:
+        names = quoted([variable.name for variable in structure.others])
+        return f"the way {names} enters the model is neither conjugate nor linear-Gaussian"
+    if gaussian is None:
+        return None
+    for site in gaussian.sites:
+        names = quoted(site.part.factor.names), quoted(graph.names_in(site.part.variables & gaussian.mask))
+        if settings.variational:
+            return f"the density of {names[0]} is not conjugate to {names[1]}"
+        for block in structure.conjugates:
+            if block.coupled & gaussian.mask and block.mask & site.part.variables:
+                return f"the density of {names[0]} multiplies a function of {names[1]} by another variable"
+        if site.part.factor.scope and (settings.factorized or gaussian.solver is None):
+            return f"{names[0]} needs {names[1]} as a joint Gaussian"
+    if (settings.variational or not all(q.whole for q in gaussian.quadratics)) and gaussian.solver is None:
+        return f"{quoted([v.name for v in gaussian.variables])} is too large for a joint Gaussian"
+    if settings.factorized and not all(quadratic.whole for quadratic in gaussian.quadratics):
+        return f"a product of elements of {quoted([v.name for v in gaussian.variables])} has no factorised form"
+    return None
+
+
+def propagate(structure: Structure, settings: Settings, rng: np.random.Generator) -> "Propagated":
+    if reason := obstacle(structure, settings):
+        algorithm = "Variational message passing" if settings.variational else "Expectation propagation"
+        raise UnsupportedModelError(f'{algorithm} cannot run: {reason}. Use method="auto", or mb.sample.')
+    with np.errstate(all="ignore"):
+        loop = _started(structure, settings, rng)
+        if not settings.variational:
+            loop.add_sites()
+        converged, iterations, bounds = _iterate(loop, settings)
+    return Propagated(loop, settings, converged, iterations, bounds)
+
+
+def _started(structure: Structure, settings: Settings, rng: np.random.Generator) -> Propagation:
+    """The loop after as many variational sweeps as it needs to start well."""
+
+    def fresh(seeds: Weights | None = None) -> Propagation:
+        loop = Propagation(structure, settings.variational, settings.factorized)
+        loop.start(seeds)
+        return loop
+
+    loop, briefly = fresh(), Settings(True, tolerance=0.1, max_iterations=FIRST_SWEEPS)
+    if not any(block.gated for block in structure.blocks):
+        return loop
+    if loop.side:
+        loop.side.update(loop.beliefs.gaussian, loop.beliefs.features, loop.weights, 1.0)
+    if _is_symmetric(loop):
+        loops = [fresh(_seeds(structure, rng)) for _ in range(RESTARTS)]
+        scores = [_iterate(each, briefly)[2][-1] for each in loops]
+        return loops[int(np.argmax(np.nan_to_num(scores, nan=-np.inf)))]
+    if not settings.variational and (loop.side or any(b.coupled for b in structure.conjugates)):
+        _iterate(loop, briefly)
+    return loop
+
+
+def _is_symmetric(loop: Propagation) -> bool:
+    """Whether two outcomes of some data read different variables, yet look alike from the priors."""
+    features = loop.beliefs.features
+    for factor in loop.structure.scoped:
+        if factor.sources[0].is_data and factor.expression.variables and factor.outcomes > 1:
+            kinds = np.arange(0, factor.kinds, 1 + factor.kinds // 1000)
+            table = loop.expected(factor, features).reshape(factor.kinds, -1)[kinds]
+            table = np.where(table > -1e200, table, 0)
+            signature = np.cos(kinds) @ (table - table[:1])
+            ranked = np.argsort(signature)
+            close = np.diff(signature[ranked]) <= 1e-9 * (1 + abs(table).sum())
+            hashes = factor.expression.fingerprint.reshape(factor.kinds, -1)[kinds][:, ranked]
+            if (close & (hashes[:, 1:] != hashes[:, :-1]).any(axis=0)).any():
+                return True
+    return False
+
+
+def _seeds(structure: Structure, rng: np.random.Generator) -> Weights:
+    """A few rows for each state of the discrete elements, as k-means starts from a few points."""
+    states = rng.integers(structure.graph.sizes)[:, None].astype(np.int32)
+    seeds = {}
+    for factor in structure.scoped:
+        assert factor.scope is not None
+        owner = factor.scope.ports.max(axis=0)
+        owners = np.unique(owner)
+        # Scattered tables, such as those of words or of raters, need many rows to tell states apart.
+        reach = factor.expression.variables and max(
+            segment.size for segment in structure.graph.space.within(factor.expression.variables)
+        )
+        wanted = max(factor.outcomes * 2, int(reach * owners.size / owner.size))
+        chosen = np.isin(owner, rng.permutation(owners)[:wanted]) | (not factor.sources[0].is_data)
+        entries = factor.entries(states)[chosen, 0]
+        seeds[factor] = np.bincount(entries, minlength=factor.expression.size)[:, None] * 1.0
+    return seeds
+
+
+def _iterate(loop: Propagation, settings: Settings) -> tuple[bool, int, list[float]]:
+    """Sweep until the beliefs settle. Returns whether they did, the sweeps, and the bounds."""
+    step, rate, bounds = 1.0, 0.5, []
+    (mean, sd), last = loop.moments(), np.zeros(1)
+    for iteration in range(1, settings.max_iterations + 1):
+        if settings.variational and loop.solver:
+            loop.solve_discrete()
+            bounds.append(loop.objective())
+        if not loop.sweep(step, solved=settings.variational):
+            return False, iteration, bounds or [np.nan]
+        if settings.variational and not loop.solver:
+            bounds.append(loop.objective())
+        if settings.on_sweep:
+            settings.on_sweep(loop)
+        new_mean, new_sd = loop.moments()
+        change: Array = np.r_[(new_mean - mean) / new_sd, np.log(new_sd / sd)] / step
+        mean, sd, size = new_mean, new_sd, abs(change).max(initial=0)
+        if iteration > 1 and size:
+            echo = change @ last / (last @ last)
+            rate = max(echo, size / abs(last).max() if echo > 0 else 0)
+            if echo < -0.4 and not settings.variational and iteration > 2:
+                step = max(step / (1 - max(echo, -1.5)) * 1.2, SHORTEST_STEP)
+            elif echo > 0.7:
+                step = min(1.0, 1.1 * step)
+        # With a steady rate of convergence, the changes still to come are a geometric series.
+        remaining = size * max(step * min(rate, 0.99) / (1 - min(rate, 0.99)), 0.25)
+        if remaining < settings.tolerance and (iteration > 1 or size < 1e-9):
+            return True, iteration, bounds
+        last = change
+    return False, settings.max_iterations, bounds
+
+
+class Propagated(Solved):
+    def __init__(
+        self, loop: Propagation, settings: Settings, converged: bool, iterations: int, bounds: list[float]
+    ) -> None:
+        factorised = settings.factorized or isinstance(loop.side, Factorised)
+        loopy = loop.solver is not None and not loop.solver.exact
+        variational_parts = any(block.coupled for block in loop.structure.conjugates)
+
+        @cache
+        def evidence() -> float | None:
+            if settings.variational or factorised or loopy or variational_parts or not converged:
+                return None
+            with np.errstate(all="ignore"):
+                estimate = loop.objective()
+            return estimate if np.isfinite(estimate) else None
+
+        method = "vmp" if settings.variational else "ep"
+        super().__init__(loop.structure, loop.beliefs, method + ", factorised" * factorised, False, evidence)
+        if loop.solver:
+            with np.errstate(all="ignore"):
+                loop.solve_discrete()
+            converged &= loop.beliefs.discrete.converged
+        self.loop, self.converged, self.iterations = loop, bool(converged), iterations
+        self.bounds = tuple(bounds)

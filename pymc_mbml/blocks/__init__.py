@@ -1,0 +1,1 @@
+"""Which variables are solved together, and by what."""
