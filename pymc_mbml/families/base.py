@@ -155,7 +155,7 @@ class Family(Distribution):
 
 
 class Message(Family):
-    """A member of an exponential family. It may be improper, as a likelihood or a ratio often is."""
+    """A member of an exponential family. It may be improper, as a likelihood often is."""
 
     @property
     @abstractmethod
@@ -226,7 +226,7 @@ def printed(value: Array) -> str:
     return " ".join(text.split())
 
 
-def _printed_number(number: float) -> str:
+def _printed_number(number: Any) -> str:
     return f"{number:.0f}" if 1e3 <= abs(number) < 1e9 else f"{number + 0.0:.4g}"
 
 

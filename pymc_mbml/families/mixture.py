@@ -58,6 +58,13 @@ class Mixture(Family):
     def __repr__(self) -> str:
         return described(f"Mixture of {len(self.weights)} {self.components.family}s", self)
 
+    def collapsed(self) -> Discrete:
+        """A mixture of Discretes as the single Discrete that it is."""
+        if not isinstance(self.components, Discrete):
+            raise TypeError(f"A mixture of {self.components.family}s is not a Discrete.")
+        p = self._averaged(np.moveaxis(self.components.p, -1, 0), 1)
+        return Discrete(np.moveaxis(p, 0, -1), self.components.values)
+
     def _averaged(self, values: Array, axis: int = 0) -> Array:
         weights = self.weights if self.weights.ndim > 1 else self._leading(self.weights)
         return np.where(weights > 0, weights * values, 0.0).sum(axis=axis)
@@ -94,8 +101,7 @@ class Mixture(Family):
 
     def _quantile(self, q: Array) -> Array:
         if isinstance(self.components, Discrete):
-            p = [self._pdf(value) for value in self.components.values]
-            return Discrete(np.stack(p, axis=-1), self.components.values)._quantile(q)
+            return self.collapsed()._quantile(q)
         return self._pointwise(self._solved, q)
 
     def _solved(self, q: Array) -> Array:

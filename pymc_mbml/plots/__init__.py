@@ -1,0 +1,1 @@
+"""Figures. Matplotlib and Graphviz are imported only when one is drawn."""

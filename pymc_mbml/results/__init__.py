@@ -1,0 +1,1 @@
+"""What the user gets back from inference, in the terms of their own model."""

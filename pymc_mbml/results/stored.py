@@ -1,0 +1,175 @@
+"""A posterior as an xarray Dataset of parameters, and the beliefs that a later prior is made of.
+
+Parameter `alpha` of variable `guess` is the array `guess_alpha`, whose attrs name the variable,
+the parameter and the family. The joint of the Gaussian variables is `joint_mean` and the entries
+of a sparse precision matrix, and each of those variables has its `joint_start` in that vector.
+"""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import sparse
+
+from pymc_mbml import families
+from pymc_mbml.answer import JointGaussian
+from pymc_mbml.arrays import Array
+from pymc_mbml.families import Discrete, Family, Gaussian, Message, StudentT
+from pymc_mbml.results.labels import Axes, selected, unknown_name
+
+FORMAT_VERSION = 1
+JOINT_PARTS = "mean", "row", "column", "precision"
+
+
+@dataclass
+class Beliefs:
+    """What a posterior says of some variables.
+
+    `families` has every name. `joint` covers `joint_names`, end to end in the order asked for.
+    `exact` is whether the posterior was exact, and no marginal had to be matched by its moments.
+    """
+
+    families: dict[str, Message]
+    joint: JointGaussian | None
+    joint_names: list[str]
+    axes: dict[str, Axes]
+    exact: bool
+
+
+def require_known_format(version: Any) -> None:
+    if version is None:
+        raise ValueError("This Dataset is not a posterior. Make one with posterior.to_xarray().")
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"This posterior was stored in format {version} by a later release. "
+            "Upgrade pymc_mbml to open it."
+        )
+
+
+def family_from(name: str, parameters: dict[str, Array]) -> Family:
+    if name not in ("Beta", "Dirichlet", "Discrete", "Gamma", "InverseGamma", "Normal", "StudentT"):
+        raise ValueError(f"This posterior holds a family that is not known here: {name!r}.")
+    return getattr(families, name)(**parameters)
+
+
+def joint_parts(joint: JointGaussian) -> dict[str, Array]:
+    entries = sparse.coo_array(joint.precision)
+    parts = np.ravel(joint.mean), entries.row, entries.col, entries.data
+    return dict(zip(JOINT_PARTS, map(np.array, parts), strict=True))
+
+
+def joint_of(parts: dict[str, Array], runs: list[tuple[int, int]]) -> JointGaussian:
+    """The marginal of some runs (start, length) of a stored joint: a Schur complement."""
+    from scipy.sparse.csgraph import connected_components
+    from scipy.sparse.linalg import splu
+
+    size, places = len(parts["mean"]), (parts["row"].astype(int), parts["column"].astype(int))
+    whole = sparse.csr_array((parts["precision"], places), shape=(size, size))
+    kept = np.concatenate([np.arange(start, start + length) for start, length in runs])
+    component = connected_components(whole, directed=False)[1]
+    others = np.setdiff1d(np.flatnonzero(np.isin(component, component[kept])), kept)
+    precision = whole[kept][:, kept]
+    if others.size:
+        link = whole[others][:, kept].tocsc()
+        inner = splu(whole[others][:, others].tocsc(), permc_spec="MMD_AT_PLUS_A")
+        step = max(1, 4_000_000 // others.size)
+        pieces = (link[:, start : start + step].toarray() for start in range(0, kept.size, step))
+        lost = sparse.hstack([sparse.csr_array(link.T @ inner.solve(piece)) for piece in pieces])
+        precision = precision - (lost + lost.T) / 2
+    return JointGaussian(parts["mean"][kept], sparse.csr_array(precision))
+
+
+def dataset_of(posterior: Any, names: list[str]) -> xr.Dataset:
+    contents, arrays, starts = posterior.contents, {}, {}
+    gaussians = [name for name in contents.gaussian_names if name in names]
+    joint = contents.joint_gaussian(gaussians) if gaussians else None
+    if joint is not None:
+        sizes = [prod(contents.shape(name)) for name in gaussians]
+        starts = dict(zip(gaussians, np.cumsum([0, *sizes]).tolist(), strict=False))
+        for part, values in joint_parts(joint).items():
+            dim = "joint_element" if part == "mean" else "joint_entry"
+            arrays[f"joint_{part}"] = xr.DataArray(values, dims=dim)
+    for name in names:
+        marginal = posterior[name]
+        is_named = isinstance(marginal.distribution, Message | StudentT)
+        family = marginal.distribution if is_named else marginal.matched()
+        attrs = {"variable": name, "family": family.family, "matched": int(not is_named)}
+        attrs |= {"joint_start": starts[name]} if name in starts else {}
+        for key, array in marginal.labelled_parameters(family).items():
+            arrays[f"{name}_{key}"] = array.assign_attrs(attrs, parameter=key)
+    evidence = posterior.log_evidence
+    attrs = {
+        "pymc_mbml_format": FORMAT_VERSION,
+        "method": posterior.method,
+        "exact": int(posterior.exact),  # netCDF has neither booleans nor None
+        "converged": int(posterior.converged),
+        "log_evidence": np.nan if evidence is None else evidence,
+    }
+    return xr.Dataset(arrays, attrs=attrs)
+
+
+def beliefs_from(source: Any, names: list[str]) -> Beliefs:
+    """The beliefs of some variables, from a posterior or from the Dataset that one gave."""
+    names = list(dict.fromkeys(names))
+    if isinstance(source, xr.Dataset):
+        return _beliefs_in(source, names)
+    if not hasattr(source, "contents"):
+        raise TypeError(
+            "A prior must be a posterior from mb.infer, or the Dataset from its .to_xarray(), "
+            f"but got {type(source).__name__}."
+        )
+    marginals = {name: source[name] for name in selected(names, source.contents.names)}
+    gaussians = [name for name in names if name in source.contents.gaussian_names]
+    joint = source.contents.joint_gaussian(gaussians) if gaussians else None
+    return Beliefs(
+        {name: marginal.matched() for name, marginal in marginals.items()},
+        joint,
+        [] if joint is None else gaussians,
+        {name: marginal.axes for name, marginal in marginals.items()},
+        source.exact and all(isinstance(m.distribution, Message) for m in marginals.values()),
+    )
+
+
+def _beliefs_in(dataset: xr.Dataset, names: list[str]) -> Beliefs:
+    require_known_format(dataset.attrs.get("pymc_mbml_format"))
+    held: dict[str, list[xr.DataArray]] = {}
+    for array in dataset.data_vars.values():
+        if "variable" in array.attrs:
+            held.setdefault(array.attrs["variable"], []).append(array)
+    beliefs, runs = Beliefs({}, None, [], {}, bool(dataset.attrs["exact"])), []
+    for name in names:
+        if name not in held:
+            raise unknown_name(name, list(held))
+        first = held[name][0]
+        axes: Axes = [(str(dim), first[dim].to_numpy()) for dim in first.dims]
+        parameters = {array.attrs["parameter"]: array.to_numpy() for array in held[name]}
+        if first.attrs["family"] == Discrete.__name__:
+            parameters["values"] = axes.pop()[1]
+        family = family_from(first.attrs["family"], parameters)
+        beliefs.exact &= isinstance(family, Message) and not first.attrs["matched"]
+        if not isinstance(family, Message):
+            family = Gaussian.from_moments(family.mean(), family.var())
+        beliefs.families[name], beliefs.axes[name] = family, axes
+        if "joint_start" in first.attrs:
+            beliefs.joint_names.append(name)
+            runs.append((int(first.attrs["joint_start"]), first.size))
+    if runs:
+        parts = {part: dataset[f"joint_{part}"].to_numpy() for part in JOINT_PARTS}
+        beliefs.joint = joint_of(parts, runs)
+        _require_unedited(beliefs)
+    return beliefs
+
+
+def _require_unedited(beliefs: Beliefs) -> None:
+    """Selecting or sorting a Dataset by label moves the marginals, but not the joint."""
+    assert beliefs.joint is not None
+    marginals = [beliefs.families[name] for name in beliefs.joint_names]
+    mean = np.concatenate([np.ravel(marginal.mean()) for marginal in marginals])
+    sd = np.concatenate([np.ravel(marginal.std()) for marginal in marginals])
+    if (np.abs(mean - beliefs.joint.mean) > 0.5 * sd + 1e-9 * np.abs(mean)).any():
+        raise ValueError(
+            "The Gaussian marginals in this Dataset do not match its joint. "
+            "Pass the Dataset as posterior.to_xarray() gave it, without selecting or sorting."
+        )
