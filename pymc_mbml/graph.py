@@ -17,7 +17,7 @@ from pymc_mbml.expressions.space import Segment, Space
 
 @dataclass(eq=False)
 class State:
-    """A batch of points: continuous features (features, batch), discrete states (elements, batch)."""
+    """A batch of points: `features` as (features, batch) and `states` as (elements, batch)."""
 
     features: Array
     states: Array
@@ -245,7 +245,11 @@ class FactorGraph:
         hidden = np.zeros(self.sizes.size + 1, bool)
         for variable in self.discrete:
             hidden[variable.rows] = variable.hidden
-        total = np.zeros(state.batch)
+        unread = hidden.copy()
+        for factor in self.factors:
+            if factor.scope is not None:
+                unread[factor.scope.ports] = False
+        total = np.full(state.batch, np.log(self.sizes[unread[:-1]]).sum())
         for factor in self.factors:
             values = evaluate(factor.expression, state.features)
             if factor.scope is None:

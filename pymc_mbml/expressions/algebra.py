@@ -1,7 +1,7 @@
 """Nonlinear functions of expressions, simplified so that meaning shows whatever the spelling.
 
 Logs are pushed inwards until they meet a feature or a link function. Products and powers that
-amount to a single feature become linear again. Comparisons that bounds can decide are decided.
+amount to a single feature become linear again.
 """
 
 from functools import partial, reduce
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pymc_mbml.arrays import Array
+from pymc_mbml.arrays import Array, selection
 from pymc_mbml.expressions import operations as ops
 from pymc_mbml.expressions.linear import (
     ONE,
@@ -62,11 +62,21 @@ def _nonnegative(expression: Expression) -> bool:
 
 
 def _weighted_node(expression: Expression) -> Term:
-    """A multiple of one nonlinear node as that multiple and the node. Anything else has weight 1."""
-    if isinstance(expression, Sum) and len(expression.terms) == 1:
-        if not expression.base.variables and not expression.base.offset.any():
-            return expression.terms[0]
+    """A multiple of one node as that multiple and the node. Anything else has weight 1."""
+    base, terms = parts(expression)
+    if len(terms) == 1 and not base.variables and not base.offset.any():
+        return terms[0]
     return np.ones(1), expression
+
+
+def _weighted_factor(expression: Expression) -> Term:
+    """The same, where an array of multiples of one feature also counts."""
+    if isinstance(expression, Affine) and expression.size > 1 and not expression.offset.any():
+        matrix = expression.matrix
+        if matrix.indices[0] == matrix.indices[-1] and (matrix.indices == matrix.indices[0]).all():
+            feature = selection(matrix.indices[:1], matrix.shape[1])
+            return matrix.sum(axis=1), affine(expression.space, feature, np.zeros(1))
+    return _weighted_node(expression)
 
 
 def multiply(left: Operand, right: Operand) -> Expression:
@@ -79,7 +89,7 @@ def multiply(left: Operand, right: Operand) -> Expression:
     if isinstance(a, Affine) and isinstance(b, Affine) and not (a.counts * b.counts).any():
         fixed = a.counts == 0
         return add(scale(np.where(fixed, a.offset, 0), b), scale(np.where(fixed, 0, b.offset), a))
-    (weight, a), (other_weight, b) = _weighted_node(a), _weighted_node(b)
+    (weight, a), (other_weight, b) = _weighted_factor(a), _weighted_factor(b)
     return scale(weight * other_weight, _product(a, b))
 
 
@@ -161,6 +171,8 @@ def _constant_plus_exponential(total: Expression) -> tuple[Array, Expression] | 
 
 def power(left: Operand, right: Operand) -> Expression:
     base, exponent = expression_of(left), expression_of(right)
+    if isinstance(base, Constant) and exponent.variables and (base.offset > 0).all():
+        return exp(scale(np.log(base.offset), exponent))
     if isinstance(base, Constant) or not isinstance(exponent, Constant):
         return apply(ops.POWER, base, exponent)
     values = exponent.offset
@@ -173,9 +185,8 @@ def power(left: Operand, right: Operand) -> Expression:
         return exp(scale(values, base.children[0]))
     if (values == -1).all() and (logistic := _constant_plus_exponential(base)):
         return scale(1 / logistic[0], Apply(ops.LOGISTIC.cdf, logistic[1]))
-    if is_call(base, ops.POWER) and not base.children[1].variables:
-        if _nonnegative(base.children[0]):
-            return power(base.children[0], multiply(base.children[1], exponent))
+    if is_call(base, ops.POWER) and _nonnegative(base.children[0]):
+        return power(base.children[0], multiply(base.children[1], exponent))
     if is_call(base, ops.SQUARE) and _nonnegative(base.children[0]):
         return power(base.children[0], scale(2, exponent))
     if squared and is_call(base, ops.PRODUCT) and any(map(_nonnegative, base.children)):
@@ -326,7 +337,7 @@ def _log_of_call(call: Apply) -> Expression:
 
 
 def _log_of_sum(total: Sum) -> Expression:
-    if interval := _link_interval(total):
+    if interval := link_interval(total):
         link, factor, upper, lower, rows = interval
         if lower is None:
             inside = apply(link.log_cdf, upper)
@@ -382,7 +393,7 @@ def _written_out(weight: Array, node: Expression) -> list[Term]:
     ]
 
 
-def _link_interval(total: Expression) -> tuple[ops.Link, Array, Expression, Any, Array] | None:
+def link_interval(total: Expression) -> tuple[ops.Link, Array, Expression, Any, Array] | None:
     """Read a sum as `factor * (F(upper) - F(-lower))` for a link F, with constants off `rows`."""
     base, terms = parts(total)
     operations = {getattr(node, "operation", None) for _, node in terms}
@@ -409,80 +420,3 @@ def _link_interval(total: Expression) -> tuple[ops.Link, Array, Expression, Any,
         ends[1] if (count > 1).any() else None,
         rows,
     )
-
-
-def greater(left: Operand, right: Operand, or_equal: bool = False) -> Expression:
-    """1 where left exceeds right, else 0."""
-    a, b = expression_of(left), expression_of(right)
-    operation = ops.AT_LEAST if or_equal else ops.GREATER
-    if not (a.variables or b.variables):
-        return apply(operation, a, b)
-    gap = subtract(a, b)
-    lower, upper = gap.bounds
-    # A smooth function of continuous variables meets any one value with probability zero.
-    tieless = gap.smooth and not gap.variables & (a.space or b.space).integers
-    fixed = (lower == upper) | (not tieless)
-    true = np.where(fixed & (not or_equal), lower > 0, lower >= 0)
-    false = np.where(fixed & or_equal, upper < 0, upper <= 0)
-    if (true | false).all():
-        return Constant(true)
-    if not tieless:
-        return select(true | false, Constant(true), apply(operation, a, b))
-    return select(true | false, Constant(true), _interval_is_positive(gap) or _step(gap))
-
-
-def _interval_is_positive(total: Expression) -> Expression | None:
-    """A difference of two link values is positive where their arguments do not cross."""
-    interval = _link_interval(total)
-    if interval is None or interval[3] is None:
-        return None
-    _, factor, upper, lower, rows = interval
-    two_sided = rows & (lower.bounds[0] < FAR) & (upper.bounds[0] < FAR)
-    return select(two_sided, greater(add(upper, lower), 0), Constant(factor > 0))
-
-
-def _step(gap: Expression) -> Expression:
-    base, terms = parts(gap)
-    if len(terms) == 1 and is_call(terms[0][1], ops.ABS) and not base.variables:
-        weight, (inner,) = terms[0][0], terms[0][1].children
-        if ((weight * base.offset) < 0).all() and len(set(weight > 0)) == 1:  # |x| within a margin
-            margin = Constant(-base.offset / weight)
-            sides = (
-                Apply(ops.STEP.cdf, side) for side in (subtract(margin, inner), add(margin, inner))
-            )
-            inside = add(-1, *sides)
-            return inside if weight[0] < 0 else subtract(1, inside)
-    return apply(ops.STEP.cdf, gap)
-
-
-def equal(left: Operand, right: Operand) -> Expression:
-    a, b = expression_of(left), expression_of(right)
-    if a.variables or b.variables:
-        gap = subtract(a, b)
-        if isinstance(gap, Affine) and not gap.variables & gap.space.integers:
-            return Constant((gap.counts == 0) & (gap.offset == 0))
-        lower, upper = gap.bounds
-        if gap.smooth and not gap.variables & (a.space or b.space).integers:
-            if ((lower >= 0) | (upper <= 0)).all():
-                return Constant((lower == 0) & (upper == 0))
-    return apply(ops.EQUAL, a, b)
-
-
-def switch(test: Expression, when_true: Operand, when_false: Operand) -> Expression:
-    """Choose by a test whose values are 0 and 1."""
-    a, b = expression_of(when_true), expression_of(when_false)
-    if isinstance(test, Constant):
-        return select(test.offset != 0, a, b)
-    if isinstance(b, Constant) and (b.offset == -np.inf).all():
-        return add(a, log(test))
-    if isinstance(a, Constant) and (a.offset == -np.inf).all():
-        return add(b, log(subtract(1, test)))
-    if (
-        isinstance(a, Constant)
-        and isinstance(b, Constant)
-        and np.isfinite(a.offset - b.offset).all()
-    ):
-        return add(b, scale(a.offset - b.offset, test))
-    chosen = Apply(ops.SWITCH, test, a, b)
-    lower, upper = test.bounds
-    return select(lower == upper, select(lower != 0, a, b), chosen)

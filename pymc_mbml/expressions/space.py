@@ -132,10 +132,13 @@ class Space:
 
     @cached_property
     def probe(self) -> Array:
+        return self.point(0)
+
+    def point(self, seed: int) -> Array:
         """The features of one arbitrary point inside every support."""
-        features = np.empty((self.size, 1))
+        features, rng = np.empty((self.size, 1)), np.random.default_rng(seed)
         for segment in self.segments:
-            share = (self.random_weights[segment.rows()] - 0.5) / 2
+            share = rng.uniform(0.25, 0.75, segment.size)
             lower = np.where(
                 np.isfinite(segment.lower), segment.lower, np.fmin(segment.upper - 1, 0)
             )

@@ -122,7 +122,7 @@ def _running_sum(plate: Plate, axis: int) -> Tensor:
 
 
 def zero_sum_basis(shape: tuple[int, ...], axes: int) -> tuple[Sparse, float]:
-    """Differences of free coordinates, which sum to zero along the last axes, and their log volume."""
+    """Differences of free coordinates, summing to zero on the last axes, and their log volume."""
     matrix = sparse.eye_array(prod(shape[: len(shape) - axes]))
     for length in shape[len(shape) - axes :]:
         ones, steps = np.ones(length - 1), np.arange(length - 1)

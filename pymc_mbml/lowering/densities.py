@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pymc as pm
@@ -14,15 +15,16 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.type import TensorType
 
-from pymc_mbml.expressions import algebra, linear
+from pymc_mbml.arrays import Array
+from pymc_mbml.expressions import algebra, linear, logic
 from pymc_mbml.expressions.evaluation import evaluate
-from pymc_mbml.expressions.nodes import Constant, Opaque
-from pymc_mbml.expressions.operations import LOG_SQRT_2PI
+from pymc_mbml.expressions.nodes import Apply, Constant, Expression, Opaque
+from pymc_mbml.expressions.operations import PRODUCT, SQUARE
 from pymc_mbml.lowering import formulas, wiring
-from pymc_mbml.lowering.evaluator import Symbol
+from pymc_mbml.lowering.evaluator import Symbol, op_name, scalar_name
 from pymc_mbml.lowering.initial import distribution_name, is_random, support_dimensions
 from pymc_mbml.lowering.interpreter import Interpreter, Untabulate
-from pymc_mbml.lowering.plate import Plate, Tensor, Unreadable, elementwise, settled
+from pymc_mbml.lowering.plate import BadParameter, Plate, Tensor, Unreadable, elementwise, settled
 from pymc_mbml.lowering.summands import Summands
 
 Terms = list[Tensor]
@@ -44,6 +46,7 @@ class Densities:
         self.symbols_read: list[Symbol] = []
         self.conditions: list[Plate] = []
         self.seen: list[Tensor] = []
+        self.nested = False  # inside another function of the density, where nothing can be hidden
 
     def read(self, symbol: Symbol) -> Tensor:
         self.symbols_read.append(symbol)
@@ -54,9 +57,9 @@ class Densities:
         name = distribution_name(rv)
         self.seen.append(value)
         try:
-            if name in formulas.FORMULAS:
-                return [elementwise(formulas.FORMULAS[name], value, *self.parameters(rv))]
             terms = RULES[name](self, rv, value) if name in RULES else None
+            if terms is None and name in formulas.FORMULAS:
+                return [elementwise(formulas.FORMULAS[name], value, *self.parameters(rv))]
             return self._from_pymc(rv, value) if terms is None else terms
         except Unreadable:
             raise Untabulate(*self.seen) from None
@@ -64,12 +67,18 @@ class Densities:
     def parameters(self, rv: Symbol) -> list[Tensor]:
         return [self.read(symbol) for symbol in rv.owner.inputs[2:]]
 
+    def nested_terms(self, rv: Symbol, value: Tensor) -> Terms:
+        outer, self.nested = self.nested, True
+        terms = self.terms(rv, value)
+        self.nested = outer
+        return terms
+
     def per_element(self, rv: Symbol, value: Tensor) -> Tensor:
         """The log density as one tensor of the batch shape."""
         ndim = max(value.ndim, rv.type.ndim) - support_dimensions(rv)
         terms = [
             wiring.total(t, tuple(range(ndim, t.ndim))) if t.ndim > ndim else t
-            for t in self.terms(rv, value)
+            for t in self.nested_terms(rv, value)
         ]
         return elementwise(linear.add, *terms)
 
@@ -86,7 +95,7 @@ class Densities:
 
 
 def _detached_log_density(rv: Symbol, ndim: int) -> tuple[Symbol, Symbol, dict[Symbol, Symbol]]:
-    """PyMC's log density, on stand-ins for the parameters so that it cannot rewrite their graphs."""
+    """PyMC's log density, on stand-ins for the parameters so that it cannot rewrite them."""
     standins, pending = {}, list(rv.owner.inputs)
     while pending:
         symbol = pending.pop()
@@ -117,13 +126,38 @@ def _normal(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
     return [_normal_terms(value, *densities.parameters(rv))]
 
 
+def _trials_by_logit(densities: Densities, rv: Symbol, value: Tensor) -> Terms | None:
+    """A table of logits stays in log space, since its probabilities may round to 1."""
+    *counts, p = rv.owner.inputs[2:]
+    while p.owner and op_name(p.owner) == "DimShuffle" and p.owner.op.is_left_expand_dims:
+        (p,) = p.owner.inputs
+    if scalar_name(p) != "Sigmoid":
+        return None
+    logit = densities.read(p.owner.inputs[0])
+    if isinstance(logit, Plate) and logit.pool.variables:
+        return None
+    n = densities.read(counts[0]) if counts else np.ones(())
+    return [elementwise(formulas.binomial_by_logit, value, n, logit)]
+
+
+_LOGS: WeakKeyDictionary[Plate, Tensor] = WeakKeyDictionary()
+
+
 def _log_probabilities(p: Tensor) -> Tensor:
     """Logs along the last axis, all -inf where the entries are no distribution."""
+    if not isinstance(p, Plate):
+        return _checked_logs(p)
+    if p not in _LOGS:  # new observations leave the probabilities as they were
+        _LOGS[p] = _checked_logs(p)
+    return _LOGS[p]
+
+
+def _checked_logs(p: Tensor) -> Tensor:
     logs = elementwise(algebra.log, p)
     signs = elementwise(lambda x: formulas.at_least(x, 0), p)
     valid = [] if _always(signs) else [wiring.fold(algebra.multiply, signs, (p.ndim - 1,))]
     if not isinstance(p, Plate) or not any(isinstance(node, Opaque) for node in p.pool.nodes):
-        # One arbitrary point shows whether the entries sum to one, which holds everywhere or nowhere.
+        # The entries sum to one everywhere or nowhere, so one arbitrary point shows which.
         if isinstance(p, Plate) and p.pool.variables:
             p = settled(replace(p, pool=Constant(evaluate(p.pool, p.pool.space.probe))))
         sums = wiring.total(p, (p.ndim - 1,))
@@ -140,12 +174,14 @@ def _always(condition: Tensor) -> bool:
 
 def _category(logs: Tensor, value: Tensor) -> Tensor:
     last = logs.shape[-1] - 1
+    if not isinstance(value, Plate) and value.size and 0 <= value.min() <= value.max() <= last:
+        return wiring.pick_last(logs, value)
     inside = elementwise(
         lambda x: algebra.multiply(formulas.at_least(x, 0), formulas.at_least(last, x)), value
     )
     if isinstance(value, Plate) and value.pool.variables:  # an untabulated element
-        chosen = elementwise(algebra.equal, wiring.part(value, ..., None), np.arange(last + 1))
-        picked = elementwise(lambda test, each: algebra.switch(test, each, 0), chosen, logs)
+        chosen = elementwise(logic.equal, wiring.part(value, ..., None), np.arange(last + 1))
+        picked = elementwise(lambda test, each: logic.switch(test, each, 0), chosen, logs)
         return elementwise(formulas.valid, wiring.total(picked, (picked.ndim - 1,)), inside)
     if _always(inside):
         return wiring.pick_last(logs, value)
@@ -169,7 +205,7 @@ def _multinomial(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
         _log_probabilities(p),
     )
     whole = elementwise(
-        lambda n, seen: formulas.valid(formulas.log_factorial(n), algebra.equal(n, seen)),
+        lambda n, seen: formulas.valid(formulas.log_factorial(n), logic.equal(n, seen)),
         n,
         wiring.total(value, (value.ndim - 1,)),
     )
@@ -182,7 +218,7 @@ def _dirichlet(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
     each = elementwise(
         lambda x, a: formulas.valid(
             linear.subtract(formulas.times_log(linear.add(a, -1), x), formulas.log_gamma(a)),
-            algebra.greater(a, 0),
+            logic.greater(a, 0),
             *formulas.probability(x),
         ),
         value,
@@ -193,18 +229,45 @@ def _dirichlet(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
 
 
 def _multivariate_normal(densities: Densities, rv: Symbol, value: Tensor) -> Terms | None:
-    mu, covariance = densities.parameters(rv)
-    if isinstance(covariance, Plate):
+    mu, symbol = densities.read(rv.owner.inputs[2]), rv.owner.inputs[3]
+    while symbol.owner and getattr(symbol.owner.op, "is_left_expand_dims", False):
+        (symbol,) = symbol.owner.inputs
+    inverted = symbol.owner is not None and op_name(symbol.owner) == "MatrixInverse"
+    scaled = _scalar_times_constant(densities.read(symbol.owner.inputs[0] if inverted else symbol))
+    if scaled is None:
         return None
+    size, matrix = scaled
     try:
-        lower = np.linalg.cholesky(covariance)
+        lower = np.linalg.cholesky(matrix)
     except np.linalg.LinAlgError:
-        raise ValueError("its covariance is not positive definite") from None
+        raise BadParameter("its covariance is not positive definite") from None
     gap = wiring.part(elementwise(linear.subtract, value, mu), ..., None, slice(None))
-    whitening = np.tril(np.linalg.inv(lower))
+    whitening = lower.swapaxes(-1, -2) if inverted else np.tril(np.linalg.inv(lower))
     white = wiring.total(gap, (max(gap.ndim, whitening.ndim) - 1,), whitening)
-    constant = -LOG_SQRT_2PI - np.log(np.diagonal(lower, axis1=-2, axis2=-1))
-    return [elementwise(formulas.normal_with, white, np.zeros(()), np.ones(()), constant)]
+    sigma = elementwise(lambda x: algebra.power(x, -0.5 if inverted else 0.5), size)
+    log_volume = np.log(np.diagonal(whitening, axis1=-2, axis2=-1))
+    return [elementwise(linear.add, _normal_terms(white, np.zeros(()), sigma), log_volume)]
+
+
+def _scalar_times_constant(matrix: Tensor) -> tuple[Tensor, Array] | None:
+    """A matrix such as `sigma**2 * kernel`, as its two factors."""
+    if not isinstance(matrix, Plate):
+        return np.ones(()), matrix
+    if matrix.ports or not matrix.pool.smooth or not all(map(_is_algebraic, matrix.pool.nodes)):
+        return None
+    points = np.hstack([matrix.pool.space.point(seed) for seed in range(3)])
+    values = evaluate(wiring.flat_expression(matrix), points)
+    if not (values[0] > 0).all():
+        return None
+    ratios = values / values[0]
+    if not np.allclose(ratios, ratios[:, :1], rtol=1e-12, atol=0):
+        return None
+    return wiring.part(matrix, *[0] * matrix.ndim, ...), ratios[:, 0].reshape(matrix.shape)
+
+
+def _is_algebraic(node: Expression) -> bool:
+    """Rules out what can underflow at some points and not at others, such as a kernel."""
+    return not isinstance(node, Apply) or node.size == 1 or node.operation in (PRODUCT, SQUARE)
 
 
 def _zero_sum_normal(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
@@ -278,6 +341,8 @@ def _mixture(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
     joint = elementwise(linear.add, each, _log_probabilities(weights))
     if 0 in joint.shape:
         return []
+    if densities.nested:
+        return [wiring.fold(algebra.log_add_exp, joint, (joint.ndim - 1,))]
     return [wiring.pick_last(joint, densities.hidden(joint.shape[:-1], joint.shape[-1]))]
 
 
@@ -294,12 +359,14 @@ def _rescaled(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
     factor = prod(float(total) / length for total, length in sizes if total is not None)
     return [
         elementwise(lambda x: linear.scale(factor, x), term)
-        for term in densities.terms(inner, value)
+        for term in densities.nested_terms(inner, value)
     ]
 
 
 RULES: dict[str, Callable[[Densities, Symbol, Tensor], Terms | None]] = {
     "normal": _normal,
+    "bernoulli": _trials_by_logit,
+    "binomial": _trials_by_logit,
     "categorical": _categorical,
     "multinomial": _multinomial,
     "dirichlet": _dirichlet,

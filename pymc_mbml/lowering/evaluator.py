@@ -13,6 +13,7 @@ from pytensor.graph.basic import Constant
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomGeneratorType
+from scipy import sparse
 
 from pymc_mbml.arrays import Array
 from pymc_mbml.expressions.operations import LOG_ONE_MINUS_EXP
@@ -103,14 +104,18 @@ def scalar_function(scalar_op: Any) -> Callable[..., Array]:
 
 
 REDUCTIONS = {
-    "Add": np.sum, "Mul": np.prod, "AND": np.all, "OR": np.any, "Maximum": np.max, "Minimum": np.min,
-    "ScalarMaximum": np.max, "ScalarMinimum": np.min,
+    "Add": np.sum, "Mul": np.prod, "AND": np.all, "OR": np.any,
+    "Maximum": np.max, "Minimum": np.min, "ScalarMaximum": np.max, "ScalarMinimum": np.min,
 }  # fmt: skip
 
 
 def reduced_axes(node: Node) -> tuple[int, ...]:
     ndim = node.inputs[0].type.ndim
-    return tuple(range(ndim)) if node.op.axis is None else tuple(a % ndim for a in node.op.axis)
+    return (
+        tuple(range(ndim))
+        if node.op.axis is None or not ndim
+        else tuple(a % ndim for a in node.op.axis)
+    )
 
 
 def shuffled(op: Any, array: Array, lead: int = 0) -> Array:
@@ -125,6 +130,9 @@ def perform(node: Node, inputs: list[Any]) -> list[Any]:
     """The operation's own Python implementation."""
     if op_name(node) == "Alloc":
         return [np.broadcast_to(inputs[0], tuple(int(length) for length in inputs[1:]))]
+    if op_name(node) == "IfElse":
+        count = len(node.outputs)
+        return inputs[1 : 1 + count] if inputs[0] else inputs[1 + count :]
     if op_name(node) == "AllocEmpty":
         return [np.zeros(tuple(int(length) for length in inputs))]
     storage: list[list[Any]] = [[None] for _ in node.outputs]
@@ -271,7 +279,7 @@ def _vectorised(node: Node, arrays: list[Any], varies: list[bool]) -> Array | No
     if isinstance(op, CAReduce) and (reduce := REDUCTIONS.get(type(op.scalar_op).__name__)):
         axes = tuple(axis + lead for axis in reduced_axes(node))
         return typed(reduce(arrays[0], axis=axes), node.outputs[0])  # type: ignore[operator]
-    if name == "Dot":
+    if name == "Dot" and not any(map(sparse.issparse, arrays)):
         left, right = (symbol.type.ndim for symbol in node.inputs)
         a = arrays[0][..., None, :] if left == 1 else arrays[0]
         b = arrays[1][..., None] if right == 1 else arrays[1]
@@ -365,7 +373,7 @@ def latent_indexing(
     after = node.outputs[0].type.ndim - before - max(len(key[place].shape) for place in picks)
     axes = np.cumsum([k is not None for k in key]) - 1
     latent = {int(axes[p]): (key[p], after) for p in picks if is_latent(key[p])}
-    zeros = [np.broadcast_to(0, index.shape) if is_latent(index) else index for index in indices]
+    zeros = [np.zeros([1] * len(i.shape), int) if is_latent(i) else i for i in indices]
     return zeros, latent
 
 
@@ -381,9 +389,10 @@ def _moved(node: Node, arrays: list[Any], varies: list[bool]) -> Array | None:
         if not split:
             return None
         others, latent = split
-    position = perform(node, [np.arange(int(np.prod(shape))).reshape(shape), *others])[0]
+    numbers = np.arange(int(np.prod(shape))).reshape(shape)
     if not latent:
-        return source.reshape(len(source), -1)[:, position]
+        return source.reshape(len(source), numbers.size)[:, perform(node, [numbers, *others])[0]]
+    position = numbers[index_key(node, others)]
     for axis, (index, after) in latent.items():
         lead = [1] * (node.outputs[0].type.ndim - after - len(index.shape))
         aligned = index.array.reshape(len(index.array), *lead, *index.shape, *[1] * after)

@@ -1,17 +1,18 @@
 """Log densities of scalar distributions, as functions of expressions.
 
 Parameters come in the order, and the parameterisation, of PyTensor's random variables. A
-distribution that is missing here is read from PyMC's own `logp`, which is slower and hides conjugacy.
+distribution that is missing here is read from PyMC's own `logp`, which is slower.
 """
 
 from collections.abc import Callable
 
 import numpy as np
 
-from pymc_mbml.expressions.algebra import apply, divide, equal, greater, log, multiply, power
+from pymc_mbml.expressions.algebra import apply, divide, log, multiply, power
 from pymc_mbml.expressions.linear import Operand, add, expression_of, scale, select, subtract
+from pymc_mbml.expressions.logic import equal, greater
 from pymc_mbml.expressions.nodes import Constant, Expression
-from pymc_mbml.expressions.operations import GAMMALN, LOG_SQRT_2PI, SQUARE
+from pymc_mbml.expressions.operations import GAMMALN, LOG_SQRT_2PI, LOGISTIC, SQUARE
 
 E = Expression
 
@@ -59,7 +60,9 @@ def precision_of(sigma: E) -> E:
 
 
 def normal_with(x: E, mu: Operand, precision: E, constant: E) -> E:
-    return add(scale(-0.5, multiply(precision, apply(SQUARE, subtract(x, mu)))), constant)
+    # Data come second, so that the predictor's matrix does not change with them.
+    gap = subtract(x, mu) if x.variables else subtract(mu, x)
+    return add(scale(-0.5, multiply(precision, apply(SQUARE, gap))), constant)
 
 
 def normal(x: E, mu: Operand, sigma: E) -> E:
@@ -141,9 +144,18 @@ def _trials(successes: Operand, failures: Operand, p: E) -> E:
     return valid(density, *map(_unless_logged, (successes, failures), probability(p)))
 
 
-def binomial(x: E, n: E, p: E) -> E:
+def _ways(x: E, n: E, density: E) -> E:
     ways = subtract(log_factorial(n), add(log_factorial(x), log_factorial(subtract(n, x))))
-    return valid(add(ways, _trials(x, subtract(n, x), p)), at_least(x, 0), at_least(n, x))
+    return valid(add(ways, density), at_least(x, 0), at_least(n, x))
+
+
+def binomial(x: E, n: E, p: E) -> E:
+    return _ways(x, n, _trials(x, subtract(n, x), p))
+
+
+def binomial_by_logit(x: E, n: E, logit: E) -> E:
+    success, failure = (apply(LOGISTIC.log_cdf, each) for each in (logit, minus(logit)))
+    return _ways(x, n, add(multiply(x, success), multiply(subtract(n, x), failure)))
 
 
 def geometric(x: E, p: E) -> E:

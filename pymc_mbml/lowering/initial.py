@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
 from pymc.distributions.distribution import SymbolicRandomVariable, support_point
 from pymc.logprob.abstract import MeasurableOp
 from pytensor.graph.traversal import ancestors
@@ -35,6 +36,14 @@ def support_dimensions(rv: Symbol) -> int:
     return getattr(rv.owner.op, "ndim_supp", 0) or 0
 
 
+def _typical_value(rv: Symbol) -> Symbol:
+    if distribution_name(rv) != "AutoRegressiveRV":
+        return support_point(rv)
+    # PyMC's own value is the same, but runs the whole process to learn its shape.
+    start, steps = support_point(rv.owner.inputs[2]), rv.owner.inputs[3]
+    return start[..., -1:] + pt.zeros(steps + rv.owner.op.ar_order)
+
+
 class InitialPoint(Evaluator):
     """Evaluates symbols with every random variable at a typical value, and data at the data.
 
@@ -56,7 +65,7 @@ class InitialPoint(Evaluator):
     def _standin(self, symbol: Symbol) -> Symbol | None:
         if symbol not in self.standins and is_random(symbol):
             try:
-                point = support_point(symbol)
+                point = _typical_value(symbol)
                 circular = symbol in ancestors([point], blockers=symbol.owner.inputs)
             except (NotImplementedError, TypeError):
                 point, circular = None, True
@@ -80,9 +89,12 @@ class InitialPoint(Evaluator):
         if None not in symbol.type.shape:
             return tuple(symbol.type.shape)
         op = symbol.owner.op if symbol.owner else None
-        if isinstance(op, RandomVariable) and op.ndim_supp == 0:
-            if (size := self(symbol.owner.inputs[1])) is not None:
-                return tuple(int(length) for length in size)
+        scalar = isinstance(op, RandomVariable) and op.ndim_supp == 0
+        if scalar and (size := self(symbol.owner.inputs[1])) is not None:
+            return tuple(int(length) for length in size)
+        if type(op).__name__ == "DiscreteMarkovChainRV":
+            *batch, lags = self.shape(symbol.owner.inputs[2])
+            return (*batch, lags + int(self(symbol.owner.inputs[1])))
         return self(symbol).shape
 
 
@@ -93,7 +105,7 @@ def prior_draws(
     batch: int,
     rng: np.random.Generator,
 ) -> dict[Symbol, Array]:
-    """Draws from the priors, in the model's order. The initial point stands in where none is cheap."""
+    """Draws from the priors, in the model's order, or the initial point where none is cheap."""
     evaluator = Evaluator(known, rng, batch)
     for rv in variables:
         drawn = None

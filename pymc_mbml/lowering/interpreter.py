@@ -10,9 +10,9 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 
 from pymc_mbml.arrays import Array, selection
-from pymc_mbml.expressions import algebra, linear
+from pymc_mbml.expressions import algebra, linear, logic
 from pymc_mbml.expressions.evaluation import evaluate
-from pymc_mbml.expressions.nodes import Opaque
+from pymc_mbml.expressions.nodes import Constant, Opaque
 from pymc_mbml.lowering import scalars, wiring
 from pymc_mbml.lowering.cumulative import Basis
 from pymc_mbml.lowering.evaluator import (
@@ -38,8 +38,9 @@ from pymc_mbml.lowering.evaluator import (
     typed,
 )
 from pymc_mbml.lowering.initial import InitialPoint, is_random
+from pymc_mbml.lowering.matrices import LINEAR_ALGEBRA
 from pymc_mbml.lowering.normal_tails import normal_tail
-from pymc_mbml.lowering.plate import Plate, Tensor, Unreadable, elementwise
+from pymc_mbml.lowering.plate import BadParameter, Plate, Tensor, Unreadable, elementwise
 
 FOLDS = {
     "Mul": algebra.multiply, "AND": algebra.multiply, "OR": scalars.either,
@@ -50,7 +51,7 @@ LOG_SPACE_SUMS = {"Softmax", "LogSoftmax", "LogSumExp", "LogAddExp"}
 
 
 class Untabulate(Exception):
-    """The discrete elements of these plates must be read as plain numbers, and lowering restarted."""
+    """Lowering must restart, with the discrete elements of these plates as plain numbers."""
 
     def __init__(self, *tensors: Tensor) -> None:
         self.ports = [port for t in tensors if isinstance(t, Plate) for port in t.ports]
@@ -60,9 +61,13 @@ class ReadsRandomness(Exception):
     """A density depends on a random value that is no variable of the model."""
 
 
+class LatentShape(Exception):
+    """The shape of an array depends on a latent value."""
+
+
 @dataclass
 class Drawn:
-    """A value that depends on a random variable outside the factor graph. Only its shape is known."""
+    """A value that reads a random variable outside the factor graph. Only its shape is known."""
 
     shape: tuple[int, ...]
 
@@ -151,7 +156,7 @@ class Interpreter:
         symbols = _conditions(symbol.owner.inputs[1:])
         conditions = [self(each) for each in symbols]
         if not all(np.all(c) for c in conditions if not isinstance(c, Plate | Drawn)):
-            raise ValueError(f"a parameter is out of range ({symbol.owner.op.msg})")
+            raise BadParameter(f"a parameter is out of range ({symbol.owner.op.msg})")
         self.checks[symbol] = [c for c in conditions if isinstance(c, Plate)]
         return symbols
 
@@ -173,8 +178,10 @@ class Interpreter:
             self.checks[node.outputs[0]] = [c for each in inner.checks.values() for c in each]
             return outputs
         try:
-            return [self._read(node, inputs)]
+            return _read_several(node, inputs) or [self._read(node, inputs)]
         except Unreadable:
+            if _sets_shape(node, inputs):
+                raise LatentShape from None
             if any(isinstance(value, Plate) and value.ports for value in inputs):
                 raise Untabulate(*inputs) from None
             return _opaque(node, inputs)
@@ -187,8 +194,10 @@ class Interpreter:
             return wiring.move(first, lambda array: shuffled(op, array), keeps_all=True)
         if isinstance(op, CAReduce):
             return _reduced(node, first)
-        if name == "Dot":
-            return wiring.matrix_product(*inputs)
+        if name == "Argmax":
+            return _argmax(first, reduced_axes(node))
+        if name in LINEAR_ALGEBRA:
+            return LINEAR_ALGEBRA[name](node, *inputs)
         if hasattr(op, "core_op"):
             raise Unreadable(name)
         if name == "LogAddExp":
@@ -226,6 +235,43 @@ def _conditions(symbols: list[Symbol]) -> list[Symbol]:
     return found
 
 
+def _read_several(node: Node, inputs: list[Any]) -> list[Tensor]:
+    """The outputs of the operations that can have more than one."""
+    first, name = inputs[0], op_name(node)
+    if name == "IfElse":
+        pairs = list(zip(inputs[1:], inputs[1 + len(node.outputs) :], strict=False))
+        if not isinstance(first, Plate):
+            return [a if first else b for a, b in pairs]
+        if any(a.shape != b.shape for a, b in pairs):
+            raise LatentShape
+        return [elementwise(logic.switch, elementwise(scalars.truth, first), *p) for p in pairs]
+    if name == "Split" and not any(isinstance(value, Plate) for value in inputs[1:]):
+        return [
+            wiring.move(first, lambda array, n=n: perform(node, [array, *inputs[1:]])[n])  # type: ignore[misc]
+            for n in range(len(node.outputs))
+        ]
+    return []
+
+
+def _sets_shape(node: Node, inputs: list[Any]) -> bool:
+    name, latent = op_name(node), [isinstance(value, Plate) for value in inputs]
+    if name in ("Subtensor", "AdvancedSubtensor") and any(latent[1:]):
+        return latent_indexing(node, inputs[1:], lambda index: isinstance(index, Plate)) is None
+    sized = name in ("Alloc", "Repeat", "Reshape") and any(latent[1:])
+    return sized or name in ("ARange", "Nonzero", "Unique", "AllocEmpty")
+
+
+def _argmax(plate: Plate, axes: tuple[int, ...]) -> Tensor:
+    if plate.pool.variables or len(axes) != 1 or plate.shape[axes[0]] > wiring.LONGEST_FOLD:
+        raise Unreadable("argmax")
+    front = [slice(None)] * axes[0]
+    options = [wiring.part(plate, *front, place, ...) for place in range(plate.shape[axes[0]])]
+    return elementwise(
+        lambda *pools: Constant(np.argmax(np.broadcast_arrays(*(p.offset for p in pools)), axis=0)),
+        *options,
+    )
+
+
 def _reduced(node: Node, plate: Plate) -> Tensor:
     name, axes = type(node.op.scalar_op).__name__, reduced_axes(node)
     if name == "Add":
@@ -256,7 +302,7 @@ def _latent_index(node: Node, inputs: list[Any]) -> Tensor:
     indices = {
         axis: wiring.part(index, ..., *[None] * after) for axis, (index, after) in latent.items()
     }
-    return wiring.gather(inputs[0], indices, lambda array: perform(node, [array, *zeros])[0])
+    return wiring.gather(inputs[0], indices, lambda array: array[index_key(node, zeros)])
 
 
 def _incremented(node: Node, inputs: list[Any]) -> Tensor:

@@ -26,6 +26,10 @@ from pymc_mbml.lowering.supports import (
 )
 
 
+class Restart(Exception):
+    """The variables must be laid out afresh."""
+
+
 @dataclass
 class Choices:
     """How variables are to be read. Lowering revises these and restarts until all fits."""
@@ -50,15 +54,29 @@ class Layout:
         self.kept = [rv for rv in outline.free if rv not in choices.forward]
         self.shapes = {rv: initial.shape(rv) for rv in self.kept}
         self._segments: dict[Symbol, tuple[Segment, str]] = {}
-        start = 0
+        self._hidden: dict[tuple[str, int], Plate] = {}
+        # PyMC holds transformed values, which would change meaning if their limits moved alone.
+        self._limit_setters = outline.limit_setters(self.kept)
+        plain, start = choices.untabulated | choices.given | self._limit_setters, 0
         for rv in self.kept:
-            if not is_discrete(rv) or rv in choices.untabulated or rv in choices.given:
+            if not is_discrete(rv) or rv in plain:
                 self._segments[rv] = self._segment(rv, start)
                 start = self._segments[rv][0].stop
         self.space = Space([segment for segment, _ in self._segments.values()])
         if choices.basis is None:
             choices.basis = Basis(self._movable())
         self.basis: Basis = choices.basis
+
+    def adopt(self, initial: InitialPoint) -> bool:
+        """Take on new data. False if they change the shape or the limits of a variable."""
+        self.initial = initial
+        if any(initial.shape(rv) != shape for rv, shape in self.shapes.items()):
+            return False
+        for rv, (old, _) in self._segments.items():
+            new, _ = self._segment(rv, old.start)
+            if not (np.array_equal(new.lower, old.lower) and np.array_equal(new.upper, old.upper)):
+                return False
+        return True
 
     def _constant(self, symbol: Symbol) -> Array | None:
         return self.initial(symbol) if self.outline.is_constant(symbol) else None
@@ -85,6 +103,8 @@ class Layout:
             )
             if distribution_name(rv) in ("DiracDeltaRV", "CensoredRV", "_HurdleRV"):
                 foreign = "the point masses in its distribution"
+        if rv in self._limit_setters:
+            foreign = foreign or "the limits that it sets on another variable"
         if support == "simplex":
             width = shape[-1]
         if self._is_zero_sum(rv):
@@ -130,13 +150,19 @@ class Layout:
             DiscreteVariable(rv.name, self.shapes[rv], self.elements, int(lowest), states), rv
         )
 
-    def hidden(self, name: str, shape: tuple[int, ...], states: int) -> Plate:
-        label = f"{name}::component" + "'" * sum(
-            v.name.startswith(f"{name}::component") for v in self.variables
-        )
-        return self._discrete(
-            DiscreteVariable(label, shape, self.elements, 0, states, hidden=True), None
-        )
+    def hidden(self, name: str, number: int, shape: tuple[int, ...], states: int) -> Plate:
+        """The component of a mixture. A variable with several mixtures inside numbers them."""
+        if (name, number) not in self._hidden:
+            label = f"{name}::component" + "'" * number
+            variable = DiscreteVariable(label, shape, self.elements, 0, states, hidden=True)
+            self._hidden[name, number] = self._discrete(variable, None)
+        plate = self._hidden[name, number]
+        if (plate.shape, plate.sizes) != (shape, (states,)):
+            raise Restart
+        return plate
+
+    def has_hidden(self, name: str, number: int) -> bool:
+        return (name, number) in self._hidden
 
     def _discrete(self, variable: DiscreteVariable, rv: Symbol | None) -> Tensor:
         self.variables.append(variable)

@@ -19,7 +19,7 @@ from pymc_mbml.lowering.rows import table_of
 
 
 class Lowered:
-    """`data` is a copy of the shared inputs, so that later calls of `pm.set_data` change nothing."""
+    """`data` is a copy of the shared inputs, so a later `pm.set_data` changes nothing."""
 
     graph: FactorGraph
 

@@ -1,32 +1,44 @@
 """Lowers a PyMC model to a factor graph, and again, as little as possible, when its data change."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from pymc_mbml.errors import UnsupportedModelError
-from pymc_mbml.expressions import algebra, linear
+from pymc_mbml.expressions import algebra, linear, logic
 from pymc_mbml.expressions.nodes import Affine
 from pymc_mbml.expressions.operations import SQUARE
 from pymc_mbml.graph import Factor, FactorGraph
 from pymc_mbml.lowering import wiring
+from pymc_mbml.lowering.assembly import Assembly
+from pymc_mbml.lowering.comparisons import orders_in, tidied
 from pymc_mbml.lowering.cumulative import Rebased
 from pymc_mbml.lowering.densities import Densities
 from pymc_mbml.lowering.evaluator import Symbol
 from pymc_mbml.lowering.initial import InitialPoint
-from pymc_mbml.lowering.interpreter import Interpreter, ReadsRandomness, Untabulate
-from pymc_mbml.lowering.layout import Choices, Layout, extent_of
+from pymc_mbml.lowering.interpreter import (
+    Drawn,
+    Interpreter,
+    LatentShape,
+    ReadsRandomness,
+    Untabulate,
+)
+from pymc_mbml.lowering.layout import Choices, Layout, Restart, extent_of
 from pymc_mbml.lowering.lowered import Lowered
 from pymc_mbml.lowering.outline import Outline
-from pymc_mbml.lowering.plate import Tensor, elementwise
-from pymc_mbml.lowering.rows import factor_of, joined_by_form
+from pymc_mbml.lowering.plate import BadParameter, Tensor, elementwise
+from pymc_mbml.lowering.rows import factor_of
 from pymc_mbml.lowering.summands import Summands
 from pymc_mbml.lowering.supports import discrete_range
 
-
-class _Restart(Exception):
-    """The choices have changed."""
+CAUSES: dict[type, str] = {
+    ReadsRandomness: "reads a random value that is no variable of the model, such as a minibatch",
+    LatentShape: "reads an array whose length depends on a latent value",
+    NotImplementedError: "uses an operation that has no Python implementation or no log density",
+}
 
 
 @dataclass
@@ -58,8 +70,8 @@ class Lowering:
             for s, v in data.items()
         }
         self._lowered = None  # so that an error below leaves nothing half updated
-        if previous is None or not self._update(data, changed):
-            self._lower_afresh(data)
+        if previous is None or not self._guarded(None, lambda _: self._update(data, changed)):
+            self._guarded(None, lambda _: self._lower_afresh(data))
         self._lowered = self._assembled(data)
         return self._lowered
 
@@ -71,7 +83,7 @@ class Lowering:
         while True:
             try:
                 return self._lower(data)
-            except (_Restart, Rebased):
+            except (Restart, Rebased):
                 continue
 
     def _send_forward(self, variables: list[Symbol]) -> bool:
@@ -92,7 +104,9 @@ class Lowering:
         self.layout = layout = Layout(outline, self.choices, InitialPoint(data, outline.standins))
         self.interpreter = Interpreter(dict(data), outline.aliases, layout.initial, layout.basis)
         self.pieces: dict[Symbol, _Piece] = {}
-        self.range_symbols: list[Symbol] = []
+        self.ranges: dict[Symbol, tuple[tuple[float, float], list[Symbol]]] = {}
+        self.assembly = Assembly()
+        self.orders: set[int] = set()
         for rv in layout.kept:
             self.interpreter.known[rv] = self._guarded(rv, self._variable)
         for symbol in layout.kept + outline.observed + outline.potentials:
@@ -101,7 +115,7 @@ class Lowering:
             rv for rv in outline.barren if rv in self.pieces and not self._is_free_to_keep(rv)
         ]
         if costly and self._send_forward(costly):
-            raise _Restart
+            raise Restart
 
     def _is_free_to_keep(self, rv: Symbol) -> bool:
         """Whether a barren variable's density is a table, conjugate or linear-Gaussian."""
@@ -113,96 +127,100 @@ class Lowering:
                 return False
         return self.layout.support(rv) not in ("bounded", "integer")
 
-    def _guarded(self, symbol: Symbol, work: Any) -> Any:
+    def _guarded(self, symbol: Symbol | None, work: Callable[[Symbol], Any]) -> Any:
         """Do some work on a variable, and put what goes wrong in the user's terms."""
+        subject = "The model" if symbol is None else f"'{symbol.name}'"
         try:
             return work(symbol)
+        except (Restart, Rebased, UnsupportedModelError):
+            raise
         except Untabulate as request:
-            owners = self.layout.owners_of(request.ports)
             if symbol in self.outline.barren and self._send_forward([symbol]):
-                raise _Restart from None
-            if not owners:
-                raise _unsupported(symbol, "is too large a function of its parameters") from None
-            self.choices.revise(untabulated=owners)
-            raise _Restart from None
-        except ReadsRandomness:
-            raise _unsupported(
-                symbol, "reads a random value that is no variable of the model, such as a minibatch"
-            ) from None
-        except NotImplementedError:
-            raise _unsupported(
-                symbol, "uses an operation that has no Python implementation or no log density"
-            ) from None
-        except (ValueError, IndexError) as error:
-            if isinstance(error, UnsupportedModelError):
+                raise Restart from None
+            if owners := self.layout.owners_of(request.ports):
+                self.choices.revise(untabulated=owners)
+                raise Restart from None
+            raise _unsupported(subject, "is too large a function of its parameters") from None
+        except BadParameter as error:
+            if symbol is None:
                 raise
-            raise ValueError(f"Cannot compute the density of '{symbol.name}': {error}") from error
+            raise BadParameter(f"Cannot compute the density of {subject}: {error}") from None
+        except Exception as error:  # a user's own operation can raise anything
+            if symbol in self.outline.barren and self._send_forward([symbol]):
+                raise Restart from None
+            cause = CAUSES.get(type(error), f"could not be evaluated ({error})")
+            raise _unsupported(subject, cause) from error
 
     def _variable(self, rv: Symbol) -> Tensor:
         if not self.layout.is_tabulated(rv):
             return self.layout.continuous(rv)
-
-        def read(symbol: Symbol) -> Tensor:
-            self.range_symbols.append(symbol)
-            return self.interpreter.definite(symbol)
-
-        def shape(symbol: Symbol) -> tuple[int, ...]:
-            return read(symbol).shape
-
-        plate = self.layout.tabulated(rv, *discrete_range(rv, lambda s: extent_of(read(s)), shape))
+        self.ranges[rv] = self._range(rv)
+        plate = self.layout.tabulated(rv, *self.ranges[rv][0])
         if plate is None:
             self.choices.revise(untabulated=[rv])
-            raise _Restart
+            raise Restart
         return plate
 
+    def _range(self, rv: Symbol) -> tuple[tuple[float, float], list[Symbol]]:
+        """The least and greatest value of a discrete variable, and the symbols that set them."""
+        symbols = []
+
+        def read(symbol: Symbol) -> Tensor:
+            symbols.append(symbol)
+            return self.interpreter.definite(symbol)
+
+        return discrete_range(rv, lambda s: extent_of(read(s)), lambda s: read(s).shape), symbols
+
     def _piece(self, symbol: Symbol) -> _Piece:
-        name, outline = symbol.name, self.outline
+        name, outline, layout, numbers = symbol.name, self.outline, self.layout, count()
         if symbol in outline.potentials:
             summands = Summands(self.interpreter)
             terms, symbols = summands(symbol), summands.symbols_read
         else:
             densities = Densities(
-                self.interpreter, lambda *size: self.layout.hidden(name, *size), outline.graphs
+                self.interpreter, lambda *s: layout.hidden(name, next(numbers), *s), outline.graphs
             )
             value = densities.read(symbol)
             terms = densities.terms(symbol, value) + [_log_of(c) for c in densities.conditions]
-            if order := getattr(outline.constraints.get(symbol), "order", 0):
-                ends = wiring.part(value, ..., slice(1, None)), wiring.part(value, ..., slice(-1))
-                terms.append(_log_of(elementwise(algebra.greater, *ends[::order])))
             symbols = densities.symbols_read
-        is_data = symbol not in self.layout.shapes
-        factors = [factor_of(term, name, is_data) for term in terms]
+        if layout.has_hidden(name, next(numbers)):  # a mixture has lost all its rows
+            raise Restart
+        terms = [tidy for term in terms for tidy in tidied(term, self.orders)]
+        if order := getattr(outline.constraints.get(symbol), "order", 0):
+            ends = wiring.part(value, ..., slice(1, None)), wiring.part(value, ..., slice(-1))
+            terms.append(_log_of(elementwise(logic.greater, *ends[::order])))
+            self.orders |= orders_in(terms[-1])
+        factors = [factor_of(term, name, symbol not in layout.shapes) for term in terms]
         return _Piece([factor for factor in factors if factor], symbols)
 
     def _update(self, data: dict[Symbol, Any], changed: set[Symbol]) -> bool:
-        """Lower again only what reads changed data. False if the variables themselves may change."""
+        """Lower again only what reads changed data. False if the variables themselves change."""
         layout, old = self.layout, self.interpreter
         stale = set(changed)
-        for symbol in old.known:
-            if symbol not in layout.shapes and not stale.isdisjoint(old.needs(symbol)):
+        for symbol, value in old.known.items():
+            if symbol in layout.shapes:
+                continue
+            if isinstance(value, Drawn) or not stale.isdisjoint(old.needs(symbol)):
                 stale.add(symbol)
-        redo = [
-            symbol for symbol, piece in self.pieces.items() if not stale.isdisjoint(piece.symbols)
-        ]
-        hidden = {
-            v.name.partition("::")[0] for v in layout.variables if getattr(v, "hidden", False)
-        }
-        if not stale.isdisjoint([*self.range_symbols, *layout.basis.sums]) or hidden & {
-            s.name for s in redo
-        }:
+        if not stale.isdisjoint(layout.basis.sums):
             return False
-        if not changed.isdisjoint(layout.initial.consulted):
+        if changed.isdisjoint(layout.initial.consulted):
+            layout.initial.known.update(data)
+        elif not layout.adopt(InitialPoint(data, self.outline.standins)):
             return False
-        layout.initial.known.update(data)
         known = {symbol: value for symbol, value in old.known.items() if symbol not in stale} | data
         self.interpreter = Interpreter(known, old.aliases, layout.initial, old.basis)
         self.interpreter.checks = {
             s: c for s, c in old.checks.items() if stale.isdisjoint(old.needs(s))
         }
         try:
-            for symbol in redo:
-                self.pieces[symbol] = self._guarded(symbol, self._piece)
-        except (_Restart, Rebased):
+            for rv, (extent, symbols) in self.ranges.items():
+                if not stale.isdisjoint(symbols) and self._guarded(rv, self._range)[0] != extent:
+                    return False
+            for symbol, piece in self.pieces.items():
+                if not stale.isdisjoint(piece.symbols):
+                    self.pieces[symbol] = self._guarded(symbol, self._piece)
+        except (Restart, Rebased):
             return False
         return True
 
@@ -221,7 +239,7 @@ class Lowering:
         lowered.graph = FactorGraph(
             layout.space,
             list(layout.variables),
-            joined_by_form(factors),
+            self.assembly.finished(factors),
             log_volume,
             lowered.starts,
         )
@@ -236,8 +254,8 @@ def _log_of(condition: Tensor) -> Tensor:
     return elementwise(algebra.log, condition)
 
 
-def _unsupported(symbol: Symbol, cause: str) -> UnsupportedModelError:
+def _unsupported(subject: str, cause: str) -> UnsupportedModelError:
     return UnsupportedModelError(
-        f"'{symbol.name}' {cause}, so message passing cannot read it. "
+        f"{subject} {cause}, so message passing cannot read it. "
         "Use mb.sample, which hands such a model to PyMC."
     )

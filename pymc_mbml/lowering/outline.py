@@ -69,6 +69,13 @@ class Outline:
         transforms = self.model.rvs_to_transforms
         return {rv: constraints_of(rv, transforms[rv]) for rv in self.free if not is_discrete(rv)}
 
+    def limit_setters(self, variables: list[Symbol]) -> set[Symbol]:
+        """The variables that the transforms of some others read."""
+        limits = (self.constraints[rv].limits for rv in variables if rv in self.constraints)
+        return self.parents(
+            [e for each in limits for ends in each for e in ends if hasattr(e, "owner")]
+        )
+
     @cached_property
     def shared(self) -> list[Symbol]:
         """The inputs that `pm.set_data` can change."""

@@ -17,6 +17,10 @@ class Unreadable(Exception):
     """An operation has no form as a plate. The message says what it is."""
 
 
+class BadParameter(ValueError):
+    """The model has no density, whatever its variables are."""
+
+
 class TooWide(Unreadable):
     """An element depends on more discrete elements than can be tabulated."""
 

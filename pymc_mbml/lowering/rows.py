@@ -1,19 +1,22 @@
 """Turns plates of log densities into factors."""
 
-from collections import defaultdict
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from pymc_mbml.arrays import Array, distinct_rows, renumbered
 from pymc_mbml.expressions import linear
-from pymc_mbml.expressions.nodes import Affine, Apply, Constant, Expression, Sum
+from pymc_mbml.expressions.nodes import Affine, Constant
 from pymc_mbml.graph import Factor, Scope, Source
-from pymc_mbml.lowering.plate import Plate, Tensor, plate_of, pruned, state_digits, strides_of
-
-SMALL_FACTOR = 2_000
-"""Rows below which factors of one form are joined, since Python's overhead would dominate."""
+from pymc_mbml.lowering.plate import (
+    BadParameter,
+    Plate,
+    Tensor,
+    plate_of,
+    pruned,
+    state_digits,
+    strides_of,
+)
 
 
 def factor_of(term: Tensor, name: str, is_data: bool) -> Factor | None:
@@ -24,7 +27,7 @@ def factor_of(term: Tensor, name: str, is_data: bool) -> Factor | None:
     if isinstance(plate.pool, Constant) and not plate.pool.offset.any():
         return None
     if any(isinstance(n, Affine) and np.isnan(n.matrix.data).any() for n in plate.pool.nodes):
-        raise ValueError("its parameters contain NaN")
+        raise BadParameter("its parameters contain NaN")
     return table_of(plate, name, is_data)
 
 
@@ -99,51 +102,3 @@ def _outcomes(plate: Plate) -> tuple[Array, Array]:
     count = leads.sum(axis=1)
     first_state = np.argsort(~leads, axis=1, kind="stable")[:, : count.max()]
     return outcome_of, np.where(np.arange(count.max()) < count[:, None], first_state, 0)
-
-
-def _form(node: Expression) -> Any:
-    """What two expressions must share to be joined without growing."""
-    if isinstance(node, Apply):
-        return node.operation, *map(_form, node.children)
-    if isinstance(node, Sum):
-        return tuple(map(_form, node.children))
-    if isinstance(node, Affine):
-        return frozenset(segment.support for segment in node.space.within(node.variables))
-    return None if isinstance(node, Constant) else node
-
-
-def joined_by_form(factors: list[Factor]) -> list[Factor]:
-    """Join the small factors that a Python loop makes."""
-    groups = defaultdict(list)
-    for factor in factors:
-        form = _form(factor.expression), factor.outcomes, factor.scope and factor.scope.sizes
-        small = factor.kind.size < SMALL_FACTOR and len(factor.expression.nodes) < 20
-        groups[(form, factor.sources[0].is_data) if small else factor].append(factor)
-    return [
-        each
-        for group in groups.values()
-        for each in ([_joined(group)] if len(group) > 3 else group)
-    ]
-
-
-def _joined(factors: list[Any]) -> Factor:
-    firsts = np.cumsum([0] + [factor.kinds for factor in factors])
-    kind = np.concatenate(
-        [factor.kind + first for factor, first in zip(factors, firsts, strict=False)]
-    )
-    sizes = [factor.kinds * factor.outcomes for factor in factors]
-    expression = linear.spread(
-        linear.concatenate([f.expression for f in factors], sizes), sum(sizes)
-    )
-    scope = factors[0].scope
-    if scope is not None:
-        scopes = [factor.scope for factor in factors]
-        starts = np.cumsum([0] + [len(each.outcome_of) for each in scopes])
-        pattern = np.concatenate(
-            [each.pattern + start for each, start in zip(scopes, starts, strict=False)]
-        )
-        outcome_of = np.vstack([each.outcome_of for each in scopes])
-        first, place = distinct_rows(outcome_of)
-        ports = np.hstack([each.ports for each in scopes])
-        scope = Scope(ports, scope.sizes, place[pattern], outcome_of[first], scope.outcomes)
-    return Factor([f.sources[0] for f in factors], kind, int(firsts[-1]), expression, scope)

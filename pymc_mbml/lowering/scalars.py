@@ -10,16 +10,14 @@ from pymc_mbml.expressions import operations as ops
 from pymc_mbml.expressions.algebra import (
     apply,
     divide,
-    equal,
     exp,
-    greater,
     log,
     log_one_minus_exp,
     multiply,
     power,
-    switch,
 )
 from pymc_mbml.expressions.linear import add, scale, subtract
+from pymc_mbml.expressions.logic import equal, greater, switch
 from pymc_mbml.expressions.nodes import Constant, Expression
 from pymc_mbml.lowering.evaluator import Node, scalar_function, typed
 
@@ -88,9 +86,9 @@ ARITHMETIC: dict[str, Callable[..., Expression]] = {
 ARITHMETIC |= {"ScalarMaximum": maximum, "ScalarMinimum": minimum}
 LOGIC: dict[str, Callable[..., Expression]] = {"AND": multiply, "OR": either, "Invert": negation}
 SMOOTH = {
-    "Sin", "Cos", "Tan", "ArcTan", "ArcSin", "ArcCos", "Sinh", "Cosh", "ArcSinh", "ArcCosh", "ArcTanh",
-    "Erfcx", "Erfinv", "Erfcinv", "Psi", "Gamma", "Exp2", "GammaInc", "GammaIncC", "BetaInc",
-    "I0", "I1",
+    "Sin", "Cos", "Tan", "ArcTan", "ArcSin", "ArcCos", "Sinh", "Cosh", "ArcSinh", "ArcCosh",
+    "ArcTanh", "Erfcx", "Erfinv", "Erfcinv", "Psi", "Gamma", "Exp2", "GammaInc", "GammaIncC",
+    "BetaInc", "I0", "I1", "I0e", "I1e", "Ive", "Kve", "Owens_t",
 }  # fmt: skip
 TRUNCATE = ops.Operation("truncate", np.trunc, smooth=False)
 

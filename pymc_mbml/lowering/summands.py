@@ -6,6 +6,7 @@ would depend on every element at once.
 
 import numpy as np
 from pytensor.tensor.elemwise import CAReduce, Elemwise
+from scipy import sparse
 
 from pymc_mbml.expressions import algebra, linear
 from pymc_mbml.lowering import wiring
@@ -94,6 +95,8 @@ class Summands:
         """A sum times constants, or times a latent scalar."""
         inputs, dividing = symbol.owner.inputs, _kind(symbol) == "TrueDiv"
         sums = [each for each in inputs[: 1 if dividing else None] if self._may_split(each)]
+        if len(sums) > 1:
+            sums = [each for each in sums if _reduces(each)]
         if len(sums) != 1:
             return None
         others = [self.read(each) for each in inputs if each is not sums[0]]
@@ -114,12 +117,22 @@ class Summands:
     def _dot(self, symbol: Symbol) -> list[Tensor] | None:
         """An inner product."""
         left, right = map(self.read, symbol.owner.inputs)
+        if sparse.issparse(left) or sparse.issparse(right):
+            return None
         if np.prod(left.shape[:-1]) != 1 or np.prod(right.shape) != left.shape[-1]:
             return None
         shape = (*[1] * symbol.type.ndim, -1)
         return [
             _times(*(wiring.move(side, lambda a: a.reshape(shape), True) for side in (left, right)))
         ]
+
+
+def _reduces(symbol: Symbol) -> bool:
+    """Whether a sum along an axis lies just below the symbol."""
+    kind = _kind(symbol)
+    if kind in ("DimShuffle", "Mul", "TrueDiv") or kind in ADDITIONS | PASSES_FIRST_INPUT:
+        return any(map(_reduces, symbol.owner.inputs))
+    return kind in ("Sum", "Dot")
 
 
 def _times(a: Tensor, b: Tensor) -> Tensor:
@@ -130,7 +143,7 @@ def _times(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _recombined(terms: list[Tensor]) -> list[Tensor]:
-    """Terms of one shape that read no discrete element belong together: they may be one likelihood."""
+    """Terms of one shape that read no discrete element may be one likelihood, and so are added."""
     kept: list[Tensor] = []
     for term in terms:
         if kept and kept[-1].shape == term.shape and _is_short(kept[-1]) and _is_short(term):

@@ -14,7 +14,10 @@ from pymc_mbml.expressions.space import Support
 from pymc_mbml.lowering.evaluator import Symbol
 from pymc_mbml.lowering.initial import distribution_name, support_dimensions
 
-NORMAL_PRIORS = {"normal", "multivariate_normal", "flat", "AutoRegressiveRV", "ZeroSumNormalRV"}
+NORMAL_PRIORS = {
+    "normal", "multivariate_normal", "matrixnormal", "car", "icar", "flat",
+    "AutoRegressiveRV", "ZeroSumNormalRV",
+}  # fmt: skip
 FIXED_RANGES = {
     "LogTransform": (0, np.inf),
     "LogExpM1": (0, np.inf),
@@ -43,7 +46,7 @@ def _links(transform: Any) -> list[Any]:
 class Constraints:
     """What a continuous variable's transforms say, before any data are read."""
 
-    limits: list[tuple[Any, Any, bool]]  # lower, upper, and whether the density enforces them too
+    limits: list[tuple[Any, Any]]  # lower and upper
     simplex: bool = False
     order: int = 0  # 1 if ascending, -1 if descending
     added: bool = False  # whether a transform restricts the distribution's own support
@@ -63,7 +66,9 @@ def constraints_of(rv: Symbol, transform: Any) -> Constraints:
         elif hasattr(link, "args_fn"):
             ends = link.args_fn(*rv.owner.inputs)
             own = own or any(
-                each.args_fn is link.args_fn for each in default if hasattr(each, "args_fn")
+                getattr(each.args_fn, "__code__", each) is getattr(link.args_fn, "__code__", link)
+                for each in default
+                if hasattr(each, "args_fn")
             )
         elif name == "Ordered":
             found.order = 1 if link.ascending else -1
@@ -80,7 +85,7 @@ def constraints_of(rv: Symbol, transform: Any) -> Constraints:
             lower, upper = (
                 pt.as_tensor(e) if e is not None and not np.isscalar(e) else e for e in ends
             )
-            found.limits.append((lower, upper, not restricts))
+            found.limits.append((lower, upper))
     # A later link of a chain acts on transformed values, where only an order keeps its meaning.
     later = _links(transform)[1:]
     if any(type(link).__name__ != "Ordered" for link in later) or (later and found.simplex):
@@ -91,13 +96,13 @@ def constraints_of(rv: Symbol, transform: Any) -> Constraints:
 def continuous_support(
     constraints: Constraints, shape: tuple[int, ...], constant: Callable[[Symbol], Array | None]
 ) -> tuple[Support, Array, Array, str]:
-    """The support, its limits for each element, and what makes the variable foreign, if anything."""
+    """The support, its limits for each element, and what, if anything, makes it foreign."""
     lower, upper, foreign = np.array(-np.inf), np.array(np.inf), constraints.foreign
     if constraints.simplex and not foreign:
         return "simplex", np.array(0.0), np.array(1.0), ""
-    for low, high, enforced in [] if foreign else constraints.limits:
+    for low, high in [] if foreign else constraints.limits:
         values = [end if end is None or np.isscalar(end) else constant(end) for end in (low, high)]
-        if not enforced and [v is None for v in values] != [low is None, high is None]:
+        if [v is None for v in values] != [low is None, high is None]:
             foreign = "its transform with latent bounds"
         lower = lower if values[0] is None else np.maximum(lower, values[0])
         upper = upper if values[1] is None else np.minimum(upper, values[1])

@@ -160,10 +160,17 @@ def pick_last(source: Tensor, index: Tensor) -> Tensor:
     source = broadcast(source, (*shape, source.shape[-1]))
     if isinstance(index, Plate):
         return gather(source, {len(shape): index}, lambda array: array[..., 0])
-    if isinstance(source, Plate) and all(port.shape[-1] == 1 for port in source.ports):
-        return gather(source, {len(shape): index}, lambda array: array[..., 0])
-    at = np.broadcast_to(index, shape).astype(int)[..., None]
-    return move(source, lambda array: np.take_along_axis(array, at, axis=-1)[..., 0])
+    at = np.broadcast_to(index.astype(int, copy=False), shape)
+
+    def pick(array: Array) -> Array:
+        stored = unbroadcast(array)
+        if stored.shape[-1] == 1:
+            return array[..., 0]
+        if stored.size == stored.shape[-1]:
+            return stored.ravel()[at]
+        return np.take_along_axis(array, at[..., None], axis=-1)[..., 0]
+
+    return move(source, pick)
 
 
 def _axes_last(tensor: Tensor, axes: tuple[int, ...]) -> Tensor:
@@ -175,9 +182,9 @@ def _axes_last(tensor: Tensor, axes: tuple[int, ...]) -> Tensor:
 def fold(function: Callable[..., Expression], tensor: Tensor, axes: tuple[int, ...]) -> Tensor:
     """Reduce along axes with an associative function, by halving."""
     tensor, leftovers = _axes_last(tensor, axes), []
-    if tensor.shape[-1] > LONGEST_FOLD and isinstance(tensor, Plate) and tensor.pool.variables:
-        if function is not linear.add or not isinstance(tensor.pool, Affine):
-            raise Unreadable("a long reduction")
+    long = tensor.shape[-1] > LONGEST_FOLD and isinstance(tensor, Plate) and tensor.pool.variables
+    if long and (function is not linear.add or not isinstance(tensor.pool, Affine)):
+        raise Unreadable("a long reduction")
     while (length := tensor.shape[-1]) > 1:
         half = length // 2
         if length % 2:
@@ -215,6 +222,8 @@ def linear_map(matrix: Sparse, plate: Plate, shape: tuple[int, ...]) -> Tensor:
 
 def total(tensor: Tensor, axes: tuple[int, ...], weights: Array = 1.0) -> Tensor:
     """The sum of `weights * tensor` along axes."""
+    if not axes:
+        return elementwise(algebra.multiply, weights, tensor)
     shape = np.broadcast_shapes(tensor.shape, np.shape(weights))
     if not isinstance(tensor, Plate) or 0 in shape:
         return (weights * (np.zeros(shape) if 0 in shape else tensor)).sum(axis=axes)

@@ -42,7 +42,7 @@ def pymc_log_density(model, values, left_out):
     total = pt.sum([term.sum() for term in terms])
     mode = pytensor.compile.mode.Mode(linker="py", optimizer=None)
     total = rewrite_graph(
-        total, include=(), custom_rewrite=in2out(local_check_parameter_to_ninf_switch)
+        total, include=("useless",), custom_rewrite=in2out(local_check_parameter_to_ninf_switch)
     )
     function = pytensor.function(list(inputs.values()), total, mode=mode, on_unused_input="ignore")
     arrays = [values[rv.name].astype(rv.dtype) for rv in inputs]
@@ -69,6 +69,9 @@ def assert_invariant(model, given=frozenset(), lowered=None, rtol=1e-7):
     drawn, initial = graph.blank_state(3), graph.blank_state(1)
     graph.assign(drawn, graph.starts(3, rng, 1))
     graph.assign(initial, graph.starts(1, rng, 0))
+    for segment in graph.space.segments:
+        if segment.support == "real":  # off ties, which have probability zero
+            initial.features[segment.rows()] += rng.uniform(0, 1e-3, (segment.size, 1))
     state = State.joined([random_state(graph, 3, rng), initial, drawn])
     ours, theirs = densities(model, lowered, state, rng)
     assert np.isfinite(theirs).any() or not state.features.size

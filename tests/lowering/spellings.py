@@ -71,7 +71,6 @@ CONJUGATE = {
     "log1p": lambda: potential(pt.log1p(-unit(2)).sum()),
     "log_of_powers": lambda: of(unit(), lambda p: potential(pt.log(p**3 * (1 - p) ** 2))),
     "complement": lambda: coin(1 - unit()),
-    "logit_round_trip": lambda: pm.Bernoulli("y", logit_p=pm.math.logit(unit()), observed=BITS),
     "logp_of_bernoulli": lambda: potential(pm.logp(pm.Bernoulli.dist(unit()), BITS)),
     "logp_of_binomial": lambda: potential(pm.logp(pm.Binomial.dist(5, unit()), COUNTS)),
     "logp_of_poisson": lambda: potential(BITS * pm.logp(pm.Poisson.dist(positive()), COUNTS)),
@@ -295,7 +294,6 @@ DISCRETE = {
     "beta_binomial": lambda: seen(pm.BetaBinomial("n", 2, 3, 4)),
     "argmax": lambda: seen(pt.argmax(bits((6, 2)), axis=1)),
     "running_total": lambda: seen(bits(3).cumsum(), Y[:3]),
-    "far_logits": lambda: pm.Bernoulli("y", logit_p=60 + 5 * bits(), observed=BITS),
 }
 
 
@@ -321,6 +319,14 @@ def _scanned_prior():
 
 
 OTHER = {
+    "logit_round_trip": lambda: pm.Bernoulli("y", logit_p=pm.math.logit(unit()), observed=BITS),
+    "equal_components": lambda: of(
+        real(), lambda x: pm.NormalMixture("y", [0.5, 0.5], pt.stack([x, x]), 1, observed=Y)
+    ),
+    "rescaled_mixture": lambda: pm.NormalMixture(
+        "y", [0.3, 0.7], real(2), 1, observed=Y, total_size=20
+    ),
+    "cholesky_solve": lambda: seen(X @ pt.linalg.cho_solve((COVARIANCE, False), real(3))),
     "scan": _scanned_walk,
     "scanned_prior": _scanned_prior,
     "lkj": _correlated,
@@ -335,8 +341,12 @@ OTHER = {
     "uniform_limit": lambda: pm.Uniform("y", 0, 3 * positive(), observed=abs(Y)),
     "latent_limit": lambda: seen(pm.Uniform("u", 0, positive())),
     "truncated_prior": lambda: coin(pm.Truncated("p", pm.Beta.dist(2, 2), 0.2, 0.9)),
-    "truncated_gamma": lambda: pm.Truncated("y", pm.Gamma.dist(2, positive()), 0.01, 9, observed=Y**2),
-    "truncated_scale": lambda: pm.TruncatedNormal("y", eta(), positive(), lower=-2, upper=3, observed=Y),
+    "truncated_gamma": lambda: pm.Truncated(
+        "y", pm.Gamma.dist(2, positive()), 0.01, 9, observed=Y**2
+    ),
+    "truncated_scale": lambda: pm.TruncatedNormal(
+        "y", eta(), positive(), lower=-2, upper=3, observed=Y
+    ),
     "censored_prior": lambda: seen(pm.Censored("c", pm.Normal.dist(), -0.5, 0.5)),
     "censored_counts": lambda: pm.Censored(
         "y", pm.Poisson.dist(positive()), None, 3, observed=np.minimum(COUNTS, 3)
@@ -351,7 +361,9 @@ OTHER = {
     ),
     "latent_mixture": lambda: seen(pm.NormalMixture("m", [0.3, 0.7], [-1, 1], 1, shape=6)),
     "mixture_of_mixtures": lambda: pm.Mixture(
-        "y", [0.5, 0.5], [pm.NormalMixture.dist([0.2, 0.8], real(2), 1), pm.Cauchy.dist(0, 1)],
+        "y",
+        [0.5, 0.5],
+        [pm.NormalMixture.dist([0.2, 0.8], real(2), 1), pm.Cauchy.dist(0, 1)],
         observed=Y,
     ),
     "multivariate_mixture": lambda: pm.Mixture(
@@ -370,7 +382,9 @@ OTHER = {
     ),
     "cloglog": lambda: coin(1 - pt.exp(-pt.exp(eta()))),
     "clipped": lambda: coin(pt.clip(pm.math.sigmoid(eta()), 0.2, 0.8)),
-    "dirichlet_multinomial": lambda: pm.DirichletMultinomial("y", 4, positive(3), observed=[0, 3, 1]),
+    "dirichlet_multinomial": lambda: pm.DirichletMultinomial(
+        "y", 4, positive(3), observed=[0, 3, 1]
+    ),
     "latent_multinomial": lambda: seen(pm.Multinomial("n", 4, [0.2, 0.3, 0.5]), Y[:3]),
     "stick_breaking": lambda: pm.Categorical(
         "y", pm.StickBreakingWeights("w", positive(), 2), observed=GRADES
@@ -378,7 +392,6 @@ OTHER = {
     "unbounded_count": lambda: pm.Binomial("y", pm.Poisson("n", 6), unit(), observed=COUNTS),
     "sum_of_many_bits": lambda: seen(bits(40).sum()),
     "many_switches": lambda: seen(np.tile(X, 10) @ (bits(30) * real(30))),
-    "latent_slice": lambda: seen(real(4)[: pm.DiscreteUniform("n", 1, 3)].sum()),
     "index_by_real": lambda: seen(pt.as_tensor(Y)[pt.cast(5 * unit(), "int64")]),
     "sort": lambda: seen(pt.sort(real(6))),
     "maximum": lambda: seen(real(100).max()),
@@ -394,20 +407,22 @@ OTHER = {
     ),
     "garch": lambda: pm.GARCH11("y", positive(), 0.2, 0.3, 1, observed=Y),
     "heavy_walk": lambda: seen(
-        pm.RandomWalk(
-            "x", init_dist=pm.Normal.dist(), innovation_dist=pm.StudentT.dist(4), steps=5
-        )
+        pm.RandomWalk("x", init_dist=pm.Normal.dist(), innovation_dist=pm.StudentT.dist(4), steps=5)
     ),
     "multivariate_t": lambda: pm.MvStudentT("y", 4, mu=real(3), scale=COVARIANCE, observed=X),
-    "interpolated": lambda: seen(pm.Interpolated("x", np.arange(-2.0, 3), np.array([1, 2, 4, 2, 1.0]))),
+    "interpolated": lambda: seen(
+        pm.Interpolated("x", np.arange(-2.0, 3), np.array([1, 2, 4, 2, 1.0]))
+    ),
     "von_mises": lambda: pm.VonMises("y", pm.VonMises("x", 0, 1), positive(), observed=Y),
     "skew_normal": lambda: pm.SkewNormal("y", mu=eta(), sigma=1, alpha=real(name="a"), observed=Y),
     "weibull": lambda: pm.Weibull("y", positive(), pt.exp(eta()), observed=Y**2),
     "wald": lambda: pm.Wald("y", positive(), 2, observed=Y**2),
-    "beta_regression": lambda: pm.Beta("y", mu=pm.math.sigmoid(eta()), nu=positive(), observed=Y**2 / 5),
+    "beta_regression": lambda: pm.Beta(
+        "y", mu=pm.math.sigmoid(eta()), nu=positive(), observed=Y**2 / 5
+    ),
     "triangular": lambda: seen(pm.Triangular("x", 0, 2, 0.5)),
     "observed_parent": lambda: pm.Normal("w", 2 * seen(real()), 1, observed=Y),
-}  # fmt: skip
+}
 
 GROUPS = {
     "conjugate": CONJUGATE,

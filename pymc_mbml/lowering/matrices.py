@@ -1,0 +1,48 @@
+"""Products with a constant matrix, or with its inverse, however they are written."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from pymc_mbml.lowering import wiring
+from pymc_mbml.lowering.evaluator import Node, op_name
+from pymc_mbml.lowering.plate import Plate, Tensor, Unreadable
+
+
+def _product(_: Node, left: Any, right: Any) -> Tensor:
+    if sparse.issparse(left):
+        matrix = sparse.kron(left, sparse.eye_array(prod(right.shape[1:])))
+        return wiring.linear_map(sparse.csr_array(matrix), right, (left.shape[0], *right.shape[1:]))
+    if sparse.issparse(right):
+        matrix = sparse.kron(sparse.eye_array(prod(left.shape[:-1])), right.T)
+        return wiring.linear_map(sparse.csr_array(matrix), left, (*left.shape[:-1], right.shape[1]))
+    return wiring.matrix_product(left, right)
+
+
+def _solve(node: Node, matrix: Any, right: Tensor) -> Tensor:
+    if isinstance(matrix, Plate):
+        raise Unreadable("a solve with a latent matrix")
+    op = getattr(node.op, "core_op", node.op)
+    if op_name(node) != "Solve":
+        matrix = np.tril(matrix) if op.lower else np.triu(matrix)
+    if getattr(op, "unit_diagonal", False):
+        matrix = np.where(np.eye(matrix.shape[-1]), 1.0, matrix)
+    inverse = np.linalg.inv(matrix)
+    if op_name(node) == "CholeskySolve":
+        transposed = inverse.swapaxes(-1, -2)
+        inverse = transposed @ inverse if op.lower else inverse @ transposed
+    if op.b_ndim == 2:
+        return wiring.matrix_product(inverse, right)
+    return wiring.part(wiring.matrix_product(inverse, wiring.part(right, ..., None)), ..., 0)
+
+
+LINEAR_ALGEBRA: dict[str, Callable[..., Tensor]] = {
+    "Dot": _product,
+    "StructuredDot": _product,
+    "Solve": _solve,
+    "SolveTriangular": _solve,
+    "CholeskySolve": _solve,
+}
