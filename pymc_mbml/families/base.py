@@ -41,7 +41,8 @@ class Distribution(ABC):
 
     def std(self) -> Array:
         """The standard deviation of each element."""
-        return np.sqrt(self.var())
+        variance = np.asarray(self.var())
+        return np.sqrt(variance, out=variance)[()]
 
     def quantile(self, q: Array) -> Array:
         """The quantiles of each element. A list of levels adds a first axis, as in NumPy."""
@@ -72,7 +73,8 @@ class Distribution(ABC):
     def _mean(self) -> Array: ...
 
     @abstractmethod
-    def _var(self) -> Array: ...
+    def _var(self) -> Array:
+        """A fresh array, which the caller may overwrite."""
 
     @abstractmethod
     def _quantile(self, q: Array) -> Array: ...

@@ -81,9 +81,10 @@ class Discrete(Message):
         return _expectation(self.p, self.values.astype(float))
 
     def _var(self) -> Array:
-        gaps = self.values.astype(float) - self.support[0]
-        if gaps.size == 2:
-            return self.p[..., 0] * self.p[..., 1] * gaps[1] ** 2
+        if self.values.size == 2:
+            variance = self.p[..., 0] * self.p[..., 1]
+            variance *= (self.support[1] - self.support[0]) ** 2
+            return variance
         return np.einsum("...k,...k->...", self.p, (self.values - self._mean()[..., None]) ** 2)
 
     def _quantile(self, q: Array) -> Array:

@@ -81,7 +81,9 @@ class Gaussian(Message):
 
     @property
     def proper(self) -> bool:
-        return bool(np.all(self.precision > 0))
+        if "tau" in self._arrays:
+            return bool((self._arrays["tau"] > 0).all())
+        return bool((self._arrays["variance"] < np.inf).all())
 
     @property
     def params(self) -> Parameters:

@@ -12,8 +12,8 @@ from pymc_mbml.answer import Answer, Moments
 from pymc_mbml.arrays import Array
 from pymc_mbml.expressions.evaluation import evaluate
 from pymc_mbml.expressions.nodes import Affine, Constant, Expression, Mapped
-from pymc_mbml.families import Discrete, Gaussian, Mixture
-from pymc_mbml.graph import Factor, FactorGraph, Source
+from pymc_mbml.families import Discrete, Gamma, Gaussian, InverseGamma, Mixture
+from pymc_mbml.graph import Factor, FactorGraph
 from pymc_mbml.lowering.predictions import Prediction
 from pymc_mbml.results.estimates import fits_table
 
@@ -100,8 +100,23 @@ class ClosedForms:
         if isinstance(expression, Constant):
             values = expression.offset[table.kind]
             return None if np.isnan(values).any() else Gaussian(values, 0.0)
-        rows = self.answer.linear(table)
+        rows = self.answer.linear(table) or self._reciprocals(table)
         return self._integrated(table) if rows is None and integrate else rows
+
+    def _reciprocals(self, table: Factor) -> Moments | None:
+        """The moments of rows `a / x + b`, such as the variance that goes with a precision."""
+        expression = table.expression
+        if not isinstance(expression, Affine) or expression.counts.max() > 1:
+            return None
+        segment = self.graph.space.within(expression.variables)[0]
+        if segment.support != "positive":
+            return None
+        matrix = expression.matrix[:, segment.rows("reciprocal")]
+        inverse = _reciprocal(self.answer.distribution(self.graph.continuous[segment.number]))
+        if matrix.nnz != expression.matrix.nnz or inverse is None:
+            return None
+        mean = matrix @ np.ravel(inverse.mean()) + expression.offset
+        return Moments(mean[table.kind], (matrix.power(2) @ np.ravel(inverse.var()))[table.kind])
 
     def _integrated(self, table: Factor) -> Moments | None:
         """The moments of a smooth function of one Gaussian predictor."""
@@ -128,9 +143,18 @@ class ClosedForms:
         )
 
 
+def _reciprocal(belief: Any) -> Any:
+    if isinstance(belief, Mixture):
+        components = _reciprocal(belief.components)
+        return components and Mixture(belief.weights, components)
+    if isinstance(belief, Gamma | InverseGamma):
+        return (InverseGamma if isinstance(belief, Gamma) else Gamma)(belief.alpha, belief.beta)
+    return None
+
+
 def _plain_table(table: Factor, expression: Expression) -> Factor:
     """An expression as a table with a row for each of its elements."""
-    source: Source = replace(table.sources[0], shape=(expression.size,))
+    source = replace(table.sources[0], shape=(expression.size,))
     return Factor([source], np.arange(expression.size), expression.size, expression)
 
 

@@ -57,8 +57,10 @@ class Inferred:
     def gaussian_names(self) -> list[str]:
         return [v.name for v in self.lowered.graph.continuous if v.normal_prior]
 
-    def joint_gaussian(self, names: list[str]) -> JointGaussian | None:
-        return self.answer.joint_gaussian(names)
+    @cached_property
+    def joint(self) -> JointGaussian | None:
+        """The joint of all of `gaussian_names`."""
+        return self.answer.joint_gaussian(self.gaussian_names) if self.gaussian_names else None
 
     @cached_property
     def is_product(self) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pymc_mbml.answer import JointGaussian, Moments
+from pymc_mbml.answer import Moments
 from pymc_mbml.arrays import Array
 from pymc_mbml.families import Beta, Dirichlet, Discrete, Distribution, Gamma, InverseGamma, Mixture
 from pymc_mbml.results import stored
@@ -37,6 +37,7 @@ class Restored:
         self.names, self.free_names = list(record["marginals"]), record["free_names"]
         self.coords, self.dims, self.seed = record["coords"], record["dims"], record["seed"]
         self.gaussian_names = record["gaussian_names"]
+        self.joint = record["joint"] and stored.joint_from(record["joint"])
         self.is_product = record["draws"] is None
 
     def marginal(self, name: str) -> tuple[Distribution, Domain]:
@@ -59,20 +60,12 @@ class Restored:
         draws, dtypes = self.record["draws"], self.record["dtypes"]
         return {name: draws[name][order[:count]].astype(dtypes[name]) for name in names}
 
-    def joint_gaussian(self, names: list[str]) -> JointGaussian | None:
-        if self.record["joint"] is None:
-            return None
-        sizes = {name: prod(self.shape(name)) for name in self.gaussian_names}
-        starts = dict(zip(sizes, np.cumsum([0, *sizes.values()]), strict=False))
-        return stored.joint_of(self.record["joint"], [(starts[n], sizes[n]) for n in names])
-
 
 def record_of(contents: Any) -> dict[str, Any]:
     if isinstance(contents, Restored):
         return contents.record
-    answer, gaussians = contents.answer, contents.gaussian_names
+    answer, joint = contents.answer, contents.joint
     marginals = {name: contents.marginal(name) for name in contents.names}
-    joint = contents.joint_gaussian(gaussians) if gaussians else None
     return {
         "format": stored.FORMAT_VERSION,
         "answer": {
@@ -88,7 +81,7 @@ def record_of(contents: Any) -> dict[str, Any]:
         "dims": {name: list(dims) for name, dims in contents.dims.items()},
         "marginals": {name: _plain(distribution) for name, (distribution, _) in marginals.items()},
         "domains": {name: asdict(domain) for name, (_, domain) in marginals.items()},
-        "gaussian_names": list(gaussians),
+        "gaussian_names": list(contents.gaussian_names),
         "joint": None if joint is None else stored.joint_parts(joint),
     } | _kept_draws(contents)
 

@@ -17,7 +17,7 @@ from pymc_mbml import families
 from pymc_mbml.answer import JointGaussian
 from pymc_mbml.arrays import Array
 from pymc_mbml.families import Discrete, Family, Gaussian, Message, StudentT
-from pymc_mbml.results.labels import Axes, selected, unknown_name
+from pymc_mbml.results.labels import Axes, unknown_name
 
 FORMAT_VERSION = 1
 JOINT_PARTS = "mean", "row", "column", "precision"
@@ -28,7 +28,7 @@ class Beliefs:
     """What a posterior says of some variables.
 
     `families` has every name. `joint` covers `joint_names`, end to end in the order asked for.
-    `exact` is whether the posterior was exact, and no marginal had to be matched by its moments.
+    `exact` is whether they are known to lose nothing of an exact posterior on those variables.
     """
 
     families: dict[str, Message]
@@ -60,14 +60,30 @@ def joint_parts(joint: JointGaussian) -> dict[str, Array]:
     return dict(zip(JOINT_PARTS, map(np.array, parts), strict=True))
 
 
-def joint_of(parts: dict[str, Array], runs: list[tuple[int, int]]) -> JointGaussian:
-    """The marginal of some runs (start, length) of a stored joint: a Schur complement."""
+def joint_from(parts: dict[str, Array]) -> JointGaussian:
+    size, places = len(parts["mean"]), (parts["row"].astype(int), parts["column"].astype(int))
+    precision = sparse.csr_array((parts["precision"], places), shape=(size, size))
+    return JointGaussian(parts["mean"], precision)
+
+
+def _runs(contents: Any) -> dict[str, range]:
+    """Where each Gaussian variable lies in the joint."""
+    runs, start = {}, 0
+    for name in contents.gaussian_names if contents.joint is not None else []:
+        runs[name] = range(start, start + prod(contents.shape(name)))
+        start = runs[name].stop
+    return runs
+
+
+def _marginalised(joint: JointGaussian, runs: list[range]) -> JointGaussian:
+    """The joint of some runs of elements. Its precision is a Schur complement."""
+    kept = np.concatenate([np.arange(run.start, run.stop) for run in runs])
+    if np.array_equal(kept, np.arange(joint.mean.size)):
+        return joint
     from scipy.sparse.csgraph import connected_components
     from scipy.sparse.linalg import splu
 
-    size, places = len(parts["mean"]), (parts["row"].astype(int), parts["column"].astype(int))
-    whole = sparse.csr_array((parts["precision"], places), shape=(size, size))
-    kept = np.concatenate([np.arange(start, start + length) for start, length in runs])
+    whole = sparse.csr_array(joint.precision)
     component = connected_components(whole, directed=False)[1]
     others = np.setdiff1d(np.flatnonzero(np.isin(component, component[kept])), kept)
     precision = whole[kept][:, kept]
@@ -78,17 +94,13 @@ def joint_of(parts: dict[str, Array], runs: list[tuple[int, int]]) -> JointGauss
         pieces = (link[:, start : start + step].toarray() for start in range(0, kept.size, step))
         lost = sparse.hstack([sparse.csr_array(link.T @ inner.solve(piece)) for piece in pieces])
         precision = precision - (lost + lost.T) / 2
-    return JointGaussian(parts["mean"][kept], sparse.csr_array(precision))
+    return JointGaussian(joint.mean[kept], sparse.csr_array(precision))
 
 
 def dataset_of(posterior: Any, names: list[str]) -> xr.Dataset:
-    contents, arrays, starts = posterior.contents, {}, {}
-    gaussians = [name for name in contents.gaussian_names if name in names]
-    joint = contents.joint_gaussian(gaussians) if gaussians else None
-    if joint is not None:
-        sizes = [prod(contents.shape(name)) for name in gaussians]
-        starts = dict(zip(gaussians, np.cumsum([0, *sizes]).tolist(), strict=False))
-        for part, values in joint_parts(joint).items():
+    arrays, runs = {}, _runs(posterior.contents)
+    if not runs.keys().isdisjoint(names):
+        for part, values in joint_parts(posterior.contents.joint).items():
             dim = "joint_element" if part == "mean" else "joint_entry"
             arrays[f"joint_{part}"] = xr.DataArray(values, dims=dim)
     for name in names:
@@ -96,7 +108,7 @@ def dataset_of(posterior: Any, names: list[str]) -> xr.Dataset:
         is_named = isinstance(marginal.distribution, Message | StudentT)
         family = marginal.distribution if is_named else marginal.matched()
         attrs = {"variable": name, "family": family.family, "matched": int(not is_named)}
-        attrs |= {"joint_start": starts[name]} if name in starts else {}
+        attrs |= {"joint_start": runs[name].start} if name in runs else {}
         for key, array in marginal.labelled_parameters(family).items():
             arrays[f"{name}_{key}"] = array.assign_attrs(attrs, parameter=key)
     evidence = posterior.log_evidence
@@ -114,25 +126,35 @@ def beliefs_from(source: Any, names: list[str]) -> Beliefs:
     """The beliefs of some variables, from a posterior or from the Dataset that one gave."""
     names = list(dict.fromkeys(names))
     if isinstance(source, xr.Dataset):
-        return _beliefs_in(source, names)
-    if not hasattr(source, "contents"):
+        beliefs = _dataset_beliefs(source, names)
+    elif hasattr(source, "contents"):
+        beliefs = _posterior_beliefs(source, names)
+    else:
         raise TypeError(
             "A prior must be a posterior from mb.infer, or the Dataset from its .to_xarray(), "
             f"but got {type(source).__name__}."
         )
-    marginals = {name: source[name] for name in selected(names, source.contents.names)}
-    gaussians = [name for name in names if name in source.contents.gaussian_names]
-    joint = source.contents.joint_gaussian(gaussians) if gaussians else None
+    # Elements of these families may depend on each other, which their marginals do not record.
+    apart = [family for name, family in beliefs.families.items() if name not in beliefs.joint_names]
+    loose = sum(prod(family.shape) for family in apart if isinstance(family, Discrete | Gaussian))
+    beliefs.exact &= loose <= 1
+    return beliefs
+
+
+def _posterior_beliefs(source: Any, names: list[str]) -> Beliefs:
+    marginals = {name: source[name] for name in names}
+    runs = _runs(source.contents)
+    joined = [name for name in names if name in runs]
     return Beliefs(
         {name: marginal.matched() for name, marginal in marginals.items()},
-        joint,
-        [] if joint is None else gaussians,
+        _marginalised(source.contents.joint, [runs[name] for name in joined]) if joined else None,
+        joined,
         {name: marginal.axes for name, marginal in marginals.items()},
         source.exact and all(isinstance(m.distribution, Message) for m in marginals.values()),
     )
 
 
-def _beliefs_in(dataset: xr.Dataset, names: list[str]) -> Beliefs:
+def _dataset_beliefs(dataset: xr.Dataset, names: list[str]) -> Beliefs:
     require_known_format(dataset.attrs.get("pymc_mbml_format"))
     held: dict[str, list[xr.DataArray]] = {}
     for array in dataset.data_vars.values():
@@ -154,10 +176,11 @@ def _beliefs_in(dataset: xr.Dataset, names: list[str]) -> Beliefs:
         beliefs.families[name], beliefs.axes[name] = family, axes
         if "joint_start" in first.attrs:
             beliefs.joint_names.append(name)
-            runs.append((int(first.attrs["joint_start"]), first.size))
+            start = int(first.attrs["joint_start"])
+            runs.append(range(start, start + first.size))
     if runs:
         parts = {part: dataset[f"joint_{part}"].to_numpy() for part in JOINT_PARTS}
-        beliefs.joint = joint_of(parts, runs)
+        beliefs.joint = _marginalised(joint_from(parts), runs)
         _require_unedited(beliefs)
     return beliefs
 
