@@ -5,7 +5,7 @@ tables of a component's rows in one role are added up into a *cell*. One matrix,
 components, then takes the cells' outcomes to the log weights of the joint states.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -16,10 +16,11 @@ from scipy import sparse
 
 from pymc_mbml.arrays import IMPOSSIBLE, Array, Sparse, normalise, renumbered, rows_of
 from pymc_mbml.graph import Scope
-from pymc_mbml.solvers.discrete.components import Components, compact, grouped, starts_of
-from pymc_mbml.solvers.discrete.plates import Plate, Rows, by_entry, is_by_row
+from pymc_mbml.solvers.discrete.components import Components, compact, grouped
+from pymc_mbml.solvers.discrete.drawing import draw_from_columns
+from pymc_mbml.solvers.discrete.plates import Plate, Rows, batch_of, by_entry, by_outcome, is_by_row
 
-CHUNK = 2**17
+CHUNK = 2**18
 """Weights that are worked on at once, so that they stay in the processor's cache."""
 
 MOST_ROLE_STATES = 20_000_000
@@ -35,10 +36,6 @@ class Cells:
     outcome: Array  # of each role in each joint state, as (roles, states)
     outcomes: int
     components: int
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return len(self.outcome), self.outcomes, self.components
 
     @cached_property
     def _grouped(self) -> tuple[Array, Array]:
@@ -58,10 +55,21 @@ class Cells:
         return plate.derived[self, by_row]
 
     def tables(self, plate: Plate, table: Array) -> Array:
-        """As (roles, outcomes, components, batch)."""
-        adder, batch = self.adder(plate, is_by_row(table)), table.shape[-1]
-        sums = adder @ by_entry(table).reshape(adder.shape[1], -1)
-        return sums.reshape(-1, self.components, self.outcomes, batch).swapaxes(1, 2)
+        """As (outcomes, roles, components, batch)."""
+        sums = _times(self.adder(plate, is_by_row(table)), by_outcome(plate, table))
+        return sums.reshape(self.outcomes, -1, self.components, table.shape[-1])
+
+
+def _times(matrix: Sparse, table: Array) -> Array:
+    """A sparse matrix applied along the middle axis of (outcomes, columns, batch)."""
+    outcomes, columns, batch = table.shape
+    if matrix.nnz < 4_000 or outcomes > 8:
+        product = matrix @ table.swapaxes(0, 1).reshape(columns, -1)
+        return product.reshape(-1, outcomes, batch).swapaxes(0, 1)
+    result = np.empty((outcomes, matrix.shape[0], batch))
+    for outcome, values in enumerate(table):  # transposing a short axis would cost more
+        result[outcome] = matrix @ values
+    return result
 
 
 class Enumeration:
@@ -76,16 +84,78 @@ class Enumeration:
         self.components, self.sizes, self.rows, self.cells = len(elements), sizes, rows, cells
         self.states = prod(sizes)
         self.digits = _digits(sizes)
-        self.readers = {p: _indicators(c.outcome, [c.outcomes]) for p, c in cells.items()}
-        roles = [c.outcome for c in cells.values()]
-        outcomes = np.repeat([c.outcomes for c in cells.values()], [len(r) for r in roles])
-        self.design = _indicators(np.vstack([self.digits[:0], *roles]), outcomes).T
-        """As (joint states, outcomes of every role in turn)."""
+        self.readers = {p: _indicators(c.outcome, c.outcomes) for p, c in cells.items()}
+        blocks = [np.zeros((0, self.states)), *self.readers.values()]
+        is_dense = all(isinstance(block, np.ndarray) for block in blocks)
+        self.design = (
+            np.vstack(blocks)
+            if is_dense
+            else sparse.vstack([sparse.csc_array(b) for b in blocks], "csc")
+        ).T
+        """As (joint states, the outcomes and roles of each plate in turn)."""
         read = sum(each.of_row.size * each.outcomes for each in cells.values())
-        self.cost = read + self.components * self.states * (4 + len(outcomes) / 16)
+        roles = sum(len(each.outcome) for each in cells.values())
+        self.cost = read + self.components * self.states * (4 + roles / 16)
 
     def solve(self, plates: list[Plate], tables: list[Array], batch: int) -> "Enumerated":
         return Enumerated(self, plates, tables, batch)
+
+    def log_weights(
+        self, plates: list[Plate], tables: list[Array], batch: int, keep: bool
+    ) -> Iterator[tuple[slice, Array]]:
+        """Chunks of components, with the log weights (states, components * batch) of each.
+
+        Unless they are to be kept, each chunk overwrites the one before.
+        """
+        width = self.design.shape[1]
+        sums = [cells.tables(plates[p], tables[p]) for p, cells in self.cells.items()]
+        step = min(max(1, CHUNK // (max(self.states, width) * batch)), self.components)
+        store = np.empty(self.states * batch * (self.components if keep else step))
+        gathered = np.empty(width * step * batch)
+        for start in range(0, self.components, step):
+            chunk = slice(start, min(start + step, self.components))
+            columns, filled = (chunk.stop - start) * batch, 0
+            inputs = gathered[: width * columns].reshape(width, columns)
+            for table in sums:
+                outcomes, roles = table.shape[:2]
+                target = inputs[filled : filled + outcomes * roles]
+                target.reshape(outcomes, roles, -1, batch)[...] = table[:, :, chunk]
+                filled += outcomes * roles
+            if not inputs.min(initial=0.0) >= IMPOSSIBLE:
+                np.fmax(inputs, IMPOSSIBLE, out=inputs)
+            weights = store[: self.states * columns].reshape(self.states, columns)
+            store = store[weights.size :] if keep else store
+            _multiply(self.design, inputs, weights)
+            yield chunk, weights
+
+    def draw(
+        self,
+        chunks: Iterable[tuple[slice, Array]],
+        batch: int,
+        members: Array,
+        rng: np.random.Generator,
+    ) -> Array:
+        """States (elements, members), from chunks of weights."""
+        states = np.empty((self.components, len(self.sizes), members.size), np.int32)
+        for chunk, weights in chunks:
+            columns = np.arange(0, weights.shape[1], batch)[:, None] + members
+            joint = draw_from_columns(weights, columns, rng)
+            if len(self.sizes) == 1:
+                states[chunk, 0] = joint
+            else:
+                states[chunk] = self.digits.take(joint, axis=1).swapaxes(0, 1)
+        return states.reshape(prod(states.shape[:2]), members.size)
+
+    def sweep(
+        self, plates: list[Plate], tables: list[Array], states: Array, rng: np.random.Generator
+    ) -> Array:
+        def chunks() -> Iterator[tuple[slice, Array]]:
+            for chunk, weights in self.log_weights(plates, tables, batch, keep=False):
+                normalise(weights)
+                yield chunk, weights
+
+        batch = batch_of([tables[p] for p in self.rows])
+        return self.draw(chunks(), batch, np.arange(states.shape[1]) % batch, rng)
 
     def outcomes_at(self, plate: int, states: Array) -> Array:
         """The outcome of each of the part's rows, as (rows, batch)."""
@@ -145,18 +215,25 @@ def _digits(sizes: tuple[int, ...]) -> Array:
     return np.indices(sizes, np.int32).reshape(len(sizes), prod(sizes))
 
 
-def _indicators(values: Array, bounds: Any) -> Any:
-    """A row of zeros and ones for each value that each row of `values` may take.
+def _indicators(values: Array, bound: int) -> Any:
+    """Whether each of the (lines, states) values is 0, 1, ..., as (bound * lines, states).
 
     The matrix is dense where BLAS is faster in spite of the zeros.
     """
-    starts = starts_of(np.broadcast_to(bounds, len(values)))
-    ones, states = values + starts[:-1, None], values.shape[1]
-    if starts[-1] > 16 * len(values) or starts[-1] * states > 2**22:
-        return rows_of(1.0, ones.T, int(starts[-1])).T
-    matrix = np.zeros((starts[-1], states))
+    lines, states = values.shape
+    ones = values * np.intp(lines) + np.arange(lines)[:, None]
+    if bound > 16 or bound * lines * states > 2**22:
+        return rows_of(1.0, ones.T, bound * lines).T
+    matrix = np.zeros((bound * lines, states))
     matrix[ones, np.arange(states)] = 1
     return matrix
+
+
+def _multiply(indicators: Any, values: Array, out: Array) -> None:
+    if isinstance(indicators, np.ndarray):
+        np.matmul(indicators, values, out=out)
+    else:
+        out[...] = indicators @ values
 
 
 class Enumerated:
@@ -168,75 +245,36 @@ class Enumerated:
         self.part, self.plates, self.batch = part, plates, batch
         self.log_normaliser = np.zeros(batch)
         self.chunks = []
-        for components, weights in self._log_weights(tables):
-            self.log_normaliser += normalise(weights).reshape(-1, batch).sum(axis=0)
+        for components, weights in part.log_weights(plates, tables, batch, keep=True):
             self.chunks.append((components, weights))
+            self.log_normaliser += normalise(weights).reshape(-1, batch).sum(axis=0)
 
-    def _log_weights(self, tables: list[Array]) -> Iterator[tuple[slice, Array]]:
-        part, width = self.part, self.part.design.shape[1]
-        sums = [cells.tables(self.plates[p], tables[p]) for p, cells in part.cells.items()]
-        step = max(1, CHUNK // (max(part.states, width) * self.batch))
-        for start in range(0, part.components, step):
-            components = slice(start, min(start + step, part.components))
-            inputs, filled = np.empty((width, components.stop - start, self.batch)), 0
-            for table in sums:
-                roles, outcomes = table.shape[:2]
-                target = inputs[filled : filled + roles * outcomes]
-                target.reshape(roles, outcomes, -1, self.batch)[...] = table[:, :, components]
-                filled += roles * outcomes
-            if not inputs.min(initial=0.0) >= IMPOSSIBLE:
-                np.fmax(inputs, IMPOSSIBLE, out=inputs)
-            yield components, part.design @ inputs.reshape(width, prod(inputs.shape[1:]))
-
-    def _expected(self, indicators: Any) -> Array:
-        """As (indicators, components, batch)."""
-        result = np.empty((indicators.shape[0], self.part.components, self.batch))
+    def _expected(self, indicators: Any, bound: int) -> Array:
+        """As (bound, lines * components, batch)."""
+        result = np.empty((indicators.shape[0], self.part.components * self.batch))
         for components, probabilities in self.chunks:
-            chunk = result[:, components]
-            chunk[...] = (indicators @ probabilities).reshape(chunk.shape)
-        return result
+            chunk = result[:, components.start * self.batch : components.stop * self.batch]
+            _multiply(indicators, probabilities, chunk)
+        return result.reshape(bound, -1, self.batch)
 
     def marginals(self) -> Array:
-        expected = self._expected(_indicators(self.part.digits, self.part.sizes))
-        return expected.swapaxes(0, 1).reshape(-1, self.batch)
-
-    def _of_cells(self, plate: int) -> Array:
-        """As (roles, outcomes, components, batch)."""
-        return self._expected(self.part.readers[plate]).reshape(*self.part.cells[plate].shape, -1)
+        part, bound = self.part, max(self.part.sizes, default=1)
+        expected = self._expected(_indicators(part.digits, bound), bound)
+        padded = expected.reshape(bound, len(part.sizes), part.components, self.batch)
+        by_place = padded.transpose(2, 1, 0, 3)
+        if len(set(part.sizes)) > 1:
+            by_place = by_place[:, np.arange(bound) < np.array(part.sizes)[:, None]]
+        return by_place.reshape(-1, self.batch)
 
     def outcome_probabilities(self, plate: int) -> Array:
         cells = self.part.cells[plate]
-        by_outcome = self._of_cells(plate).swapaxes(0, 1).reshape(cells.outcomes, -1, self.batch)
-        return by_outcome.take(cells.of_row, axis=1)
+        return self._expected(self.part.readers[plate], cells.outcomes).take(cells.of_row, axis=1)
 
     def counts(self, plate: int) -> Array:
         cells = self.part.cells[plate]
-        by_cell = self._of_cells(plate).swapaxes(1, 2).reshape(-1, cells.outcomes * self.batch)
-        return (cells.adder(self.plates[plate], False).T @ by_cell).reshape(-1, self.batch)
+        of_cells = self._expected(self.part.readers[plate], cells.outcomes)
+        return by_entry(_times(cells.adder(self.plates[plate], False).T, of_cells))
 
     def draw(self, rng: np.random.Generator, members: Array | None) -> Array:
         members = np.arange(self.batch) if members is None else members
-        states = np.empty((self.part.components, len(self.part.sizes), members.size), np.int32)
-        for components, probabilities in self.chunks:
-            columns = np.arange(0, probabilities.shape[1], self.batch)[:, None] + members
-            joint = draw_from_columns(probabilities, columns, rng)
-            states[components] = self.part.digits.take(joint, axis=1).swapaxes(0, 1)
-        return states.reshape(prod(states.shape[:2]), members.size)
-
-
-def draw_from_columns(weights: Array, columns: Array, rng: np.random.Generator) -> Array:
-    """An index along axis 0 for each listed column, by bisection. Columns may repeat."""
-    states, width = weights.shape
-    running = np.full((1 << (states - 1).bit_length(), width), np.inf)
-    if width < 256:
-        np.cumsum(weights, axis=0, out=running[:states])
-    else:  # NumPy's cumsum is not vectorised across columns
-        running[0] = weights[0]
-        for state in range(1, states):
-            np.add(running[state - 1], weights[state], out=running[state])
-    target = (1 - rng.random(columns.shape)) * running[states - 1].take(columns)
-    place, flat, step = columns.astype(np.intp), running.ravel(), len(running) // 2
-    while step:
-        place += (flat[(step - 1) * width :].take(place) < target) * (step * width)
-        step //= 2
-    return place // width
+        return self.part.draw(self.chunks, self.batch, members, rng)

@@ -13,7 +13,7 @@ from pymc_mbml.arrays import IMPOSSIBLE, Array, is_impossible
 from pymc_mbml.solvers.discrete import tree_loops
 from pymc_mbml.solvers.discrete.cliques import cliques_of
 from pymc_mbml.solvers.discrete.components import compact, grouped, starts_of
-from pymc_mbml.solvers.discrete.plates import Plate, is_by_row, summed_by_kind
+from pymc_mbml.solvers.discrete.plates import Plate, batch_of, is_by_row, summed_by_kind
 from pymc_mbml.solvers.discrete.wiring import Wiring
 
 DRAW_CHUNK = 2**22
@@ -49,7 +49,8 @@ class JunctionTree:
         parents = np.where(widths > 0, np.append(self.indices, 0)[self.indptr[:-1]], count)
         groups = [2 * earliest + (latest > earliest), 2 * parents + (widths > 1)]
         terms, bounds = grouped(np.concatenate(groups, dtype=np.int32), 2 * count + 1)
-        self.terms, self.bounds = terms[: bounds[-2]], bounds[:-1].astype(np.uint32)
+        # The roots' messages come last. No clique has them, but a root may look one term ahead.
+        self.terms, self.bounds = terms, bounds[:-1].astype(np.uint32)
         per_group = np.diff(bounds[:-1])
         lengths = per_group[::2] @ self.sizes.astype(float) + per_group[1::2] @ self.tables
         self.cost = float(lengths + 3 * self.tables.sum())
@@ -65,7 +66,7 @@ class JunctionTree:
 
         signature = 2 * int(widths.max()) + 5
         maps = np.empty(int(min(lengths, room)), np.uint32)
-        self.map_starts = np.empty(self.terms.size, np.uint32)
+        self.map_starts = np.zeros(self.terms.size, np.uint32)
         used = tree_loops.lay_out_maps.sized(lengths + 20 * self.terms.size)(
             self.sizes.astype(np.int64),
             self.indptr,
@@ -90,22 +91,28 @@ class JunctionTree:
         return np.concatenate([row_starts, self.message_starts[:-1]]).take(self.terms)
 
     def sources(self, plates: list[Plate], tables: list[Array]) -> Array:
-        """Where each term's values start. The tables follow the messages."""
+        """Where each term's values start. The tables follow the messages and the marginals."""
         key = self, *(is_by_row(tables[p]) for p in self.rows)
         kept = plates[0].derived if plates else {}  # all plates are replaced together
         if key not in kept:
             first = self.wiring.first_entries(plates, tables)
-            kept[key] = self.by_term(first + np.uint32(self.messages_end))
+            kept[key] = self.by_term(first + np.uint32(self.marginals_end))
         return kept[key]
 
     def solve(self, plates: list[Plate], tables: list[Array], batch: int) -> "Calibrated":
         return Calibrated(self, plates, tables, batch)
 
+    def sweep(
+        self, plates: list[Plate], tables: list[Array], states: Array, rng: np.random.Generator
+    ) -> Array:
+        batch = batch_of([tables[p] for p in self.rows])
+        return self.solve(plates, tables, batch).draw(rng, np.arange(states.shape[1]) % batch)
+
 
 def junction_tree(
     elements: Array, sizes: Array, wiring: Wiring, is_forest: bool
 ) -> JunctionTree | None:
-    """None if the tables are too large. A forest's cliques are only its rows, so it has no limit."""
+    """None if the tables are too large. A forest has no limit: its cliques are its rows."""
     limit = np.inf if is_forest else limits.JUNCTION_TREE_TABLE
     cliques = cliques_of(wiring.ports, sizes, limit)
     if cliques is None:
@@ -127,37 +134,28 @@ class Calibrated:
         self.sources = tree.sources(plates, tables)
         logs = tree.wiring.values(tables)
         zeros = is_impossible(logs)
-        self.values = np.empty((batch, tree.messages_end + logs.shape[1]))
+        self.values = np.empty((batch, tree.marginals_end + logs.shape[1]))
         self.scales = np.empty((batch, tree.sizes.size))
-        entries = self.values[:, tree.messages_end :]
+        entries = self.values[:, tree.marginals_end :]
         self.top = np.fmax.reduce(logs, axis=1, initial=IMPOSSIBLE)
         np.subtract(logs, self.top[:, None], out=entries)
         np.exp(np.maximum(entries, -690.0, out=entries), out=entries)  # stays above zero
         np.copyto(entries, 0.0, where=zeros)
         self.in_logs = False
-        if not self._propagate(tree.message_targets, self.values, downward=False):
+        if not self._upward():
             self.in_logs, entries[...] = True, np.where(zeros, -np.inf, logs)
-            self._propagate(tree.message_targets, self.values, downward=False)
+            self._upward()
 
-    def _propagate(self, targets: Array, expected: Array, downward: bool) -> bool:
+    def _arguments(self) -> tuple:
+        """What every pass over the tree takes first."""
         tree = self.tree
-        return tree_loops.propagate.sized(tree.cost * self.batch)(
-            tree.sizes,
-            tree.bounds,
-            tree.map_starts,
-            tree.maps,
-            tree.message_starts,
-            tree.marginal_starts,
-            self.sources,
-            targets,
-            self.values,
-            expected,
-            self.scales,
-            np.empty(tree.most_states),
-            np.empty(tree.largest),
-            self.in_logs,
-            downward,
-        )
+        terms = tree.sizes, tree.bounds, tree.map_starts, tree.maps
+        places = tree.message_starts, tree.marginal_starts, self.sources
+        return *terms, *places, self.values, self.scales, self.in_logs
+
+    def _upward(self) -> bool:
+        loop = tree_loops.pass_upward.sized(self.tree.cost * self.batch)
+        return loop(*self._arguments(), np.empty(self.tree.most_states))
 
     @cached_property
     def log_normaliser(self) -> Array:
@@ -171,7 +169,8 @@ class Calibrated:
         tree = self.tree
         expected = np.zeros((self.batch, tree.marginals_end + length))
         expected[:, tree.root_messages] = 1
-        self._propagate(targets, expected, downward=True)
+        loop = tree_loops.pass_downward.sized(tree.cost * self.batch)
+        loop(*self._arguments(), targets, expected, np.empty(tree.most_states))
         self._marginals = expected[:, tree.messages_end : tree.marginals_end].T
         return expected[:, tree.marginals_end :].T
 
@@ -183,10 +182,7 @@ class Calibrated:
     @cached_property
     def _by_entry(self) -> dict[int, Array]:
         """The expected use of each entry of the tables, as they were given."""
-        tree = self.tree
-        shifted = self.sources + np.uint32(tree.marginals_end - tree.messages_end)
-        targets = np.where(tree.message_targets > 0, self.sources, shifted)
-        return self._split(targets, self.lengths)
+        return self._split(self.sources, self.lengths)
 
     @cached_property
     def _by_row(self) -> dict[int, Array]:
@@ -223,19 +219,11 @@ class Calibrated:
             states = np.empty((tree.sizes.size, chunk.size), np.int32)
             loop = tree_loops.draw_downward.sized(tree.draw_cost * (8 + chunk.size / 50))
             is_interpreted = loop is tree_loops.draw_downward.interpreted
-            with np.errstate(invalid="ignore"):  # members of probability zero
+            with np.errstate(all="ignore"):  # members of probability zero
                 loop(
-                    tree.sizes,
+                    *self._arguments(),
                     tree.indptr,
                     tree.indices,
-                    tree.bounds,
-                    tree.map_starts,
-                    tree.maps,
-                    tree.message_starts,
-                    self.sources,
-                    self.values,
-                    self.scales,
-                    self.in_logs,
                     chunk,
                     [slice(None)] if is_interpreted else np.arange(chunk.size, dtype=np.uint32),
                     rng.random(states.shape),

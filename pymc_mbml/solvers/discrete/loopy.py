@@ -5,7 +5,7 @@ import numpy as np
 from pymc_mbml.arrays import Array, is_impossible
 from pymc_mbml.solvers.discrete import loopy_loops
 from pymc_mbml.solvers.discrete.components import compact, grouped, starts_of
-from pymc_mbml.solvers.discrete.enumeration import draw_from_columns
+from pymc_mbml.solvers.discrete.drawing import draw_from_columns
 from pymc_mbml.solvers.discrete.plates import Plate, summed_by_kind
 from pymc_mbml.solvers.discrete.wiring import Wiring
 
@@ -55,9 +55,9 @@ class Loopy:
         A constraint can pin every element of a row while leaving them free to move together.
         """
         rows, values = self.arguments(plates, tables)
-        count, batch = states.shape
+        count, batch = self.starts.size - 1, states.shape[1]
         own = np.zeros((batch, count + 1), np.int64)
-        own[:, :-1] = states.T
+        own[:, :-1] = states[self.elements].T
         singles = np.arange(count, dtype=np.int32)[:, None]
         for blocks in singles, self._constraints(values, rows[-1]):
             if not len(blocks):
@@ -103,7 +103,7 @@ class Propagated:
         """Propagate for one member of the batch, and return its log normaliser."""
         part = self.part
         messages, totals = np.zeros(part.message_starts[-1]), np.zeros(part.starts[-1])
-        largest = int(part.row_states.max())
+        largest = int(part.row_states.max(initial=1))
         scratch = np.empty(largest, np.int64), np.empty((3, largest))
 
         def update(step: float, backward: bool) -> tuple[float, float]:

@@ -40,3 +40,8 @@ class Part(Protocol):
 
     def solve(self, plates: list[Plate], tables: list[Array], batch: int) -> Beliefs:
         """Tables hold `batch` members or one."""
+
+    def sweep(
+        self, plates: list[Plate], tables: list[Array], states: Array, rng: np.random.Generator
+    ) -> Array:
+        """New states (the part's elements, batch), given the present ones of all elements."""

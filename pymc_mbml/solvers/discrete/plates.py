@@ -34,11 +34,16 @@ def is_by_row(table: Array) -> bool:
     return bool(table.ndim == 3)
 
 
-def by_row(plate: Plate, table: Array) -> Array:
-    """A table as (outcomes, rows, batch)."""
+def by_outcome(plate: Plate, table: Array) -> Array:
+    """A table as (outcomes, kinds, batch), or as it is if it came by row."""
     if is_by_row(table):
         return table
-    return table.reshape(plate.kinds, plate.scope.outcomes, -1).swapaxes(0, 1)[:, plate.kind]
+    return table.reshape(plate.kinds, plate.scope.outcomes, table.shape[-1]).swapaxes(0, 1)
+
+
+def by_row(plate: Plate, table: Array) -> Array:
+    """A table as (outcomes, rows, batch)."""
+    return table if is_by_row(table) else by_outcome(plate, table)[:, plate.kind]
 
 
 def by_entry(table: Array) -> Array:
@@ -46,13 +51,17 @@ def by_entry(table: Array) -> Array:
     return table.swapaxes(0, 1).reshape(-1, table.shape[-1]) if is_by_row(table) else table
 
 
+def batch_of(tables: list[Array]) -> int:
+    return max([table.shape[-1] for table in tables], default=1)
+
+
 def stacked(tables: list[Array], axis: int = 0) -> Array:
     """Concatenate tables, of which some may hold one member for the whole batch."""
     if len(tables) == 1:
         return tables[0]
-    batch = max(table.shape[-1] for table in tables)
+    batch = batch_of(tables)
     if batch > 1:
-        tables = [np.broadcast_to(table, (*table.shape[:-1], batch)) for table in tables]
+        tables = [t if t.shape[-1] == batch else t.repeat(batch, axis=-1) for t in tables]
     return np.concatenate(tables, axis=axis)
 
 

@@ -12,10 +12,9 @@ from pymc_mbml.arrays import Array, floored, is_impossible
 from pymc_mbml.graph import Factor, Scope
 from pymc_mbml.solvers.discrete.components import Components, runs, starts_of
 from pymc_mbml.solvers.discrete.enumeration import Enumeration
-from pymc_mbml.solvers.discrete.loopy import Loopy
 from pymc_mbml.solvers.discrete.methods import description_of, parts_of
 from pymc_mbml.solvers.discrete.parts import Beliefs
-from pymc_mbml.solvers.discrete.plates import Bundles, Plate, by_row
+from pymc_mbml.solvers.discrete.plates import Bundles, Plate, batch_of, by_row
 from pymc_mbml.solvers.discrete.queries import across_components
 
 KEPT_COST = 2e8
@@ -43,10 +42,6 @@ def _plate_of(factor: Factor) -> Plate:
 
 def _data_among(factors: list[Factor]) -> list[bool]:
     return [bool(factor.sources) and factor.sources[0].is_data for factor in factors]
-
-
-def _batch_of(tables: list[Array]) -> int:
-    return max([table.shape[-1] for table in tables], default=1)
 
 
 class DiscreteSolver:
@@ -83,13 +78,9 @@ class DiscreteSolver:
     def sweep(self, tables: list[Array], states: Array, rng: np.random.Generator) -> Array:
         """New states (elements, batch): a joint draw where that is exact, else a Gibbs sweep."""
         plates, tables = self.bundles.plates, self.bundles.tables(tables)
-        drawn, batch = np.empty(states.shape, np.int32), _batch_of(tables)
-        members = None if batch == states.shape[1] else np.zeros(states.shape[1], int)
+        drawn = np.empty(states.shape, np.int32)
         for part in self.parts:
-            if isinstance(part, Loopy):
-                drawn[part.elements] = part.sweep(plates, tables, states[part.elements], rng)
-            else:
-                drawn[part.elements] = part.solve(plates, tables, batch).draw(rng, members)
+            drawn[part.elements] = part.sweep(plates, tables, states, rng)
         return drawn
 
     def counts_at(self, f: int, states: Array) -> Array:
@@ -147,7 +138,7 @@ class DiscreteSolution:
     """Probabilities under one set of tables, each worked out when it is first asked for."""
 
     def __init__(self, solver: DiscreteSolver, tables: list[Array]) -> None:
-        self.solver, self.tables, self.batch = solver, list(tables), _batch_of(tables)
+        self.solver, self.tables, self.batch = solver, list(tables), batch_of(tables)
         self._joined = solver.bundles.tables(tables)
         self._kept: dict[int, Beliefs] = {}
         self._results: dict[tuple[str, int], Array] = {}

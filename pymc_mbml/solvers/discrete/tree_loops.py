@@ -18,6 +18,9 @@ from pymc_mbml.solvers.discrete.loops import Loop
 TINY = 1e-280
 """A product below this may have lost digits, so the tree must be solved in logs."""
 
+LOWEST = -1e300
+"""Starts a search for the largest log, so that subtracting the result from -inf is safe."""
+
 
 @Loop
 def lay_out_maps(
@@ -87,7 +90,7 @@ def lay_out_maps(
 
 
 @Loop
-def propagate(
+def pass_upward(
     sizes: Array,
     bounds: Array,
     map_starts: Array,
@@ -95,109 +98,151 @@ def propagate(
     message_starts: Array,
     marginal_starts: Array,
     sources: Array,
-    targets: Array,
     batch_values: Array,
-    batch_expected: Array,
     scales: Array,
-    own: Array,
-    work: Array,
     in_logs: bool,
-    downward: bool,
+    work: Array,
 ) -> bool:
-    """One pass over the cliques. Returns False if it must be done again in logs.
+    """Write each clique's message into the values, and what it was divided by into `scales`.
 
-    Upward, it writes each clique's message into the values, and its divisor into `scales`.
-    Downward, it adds up probabilities in `expected`: an element's at its marginal's start, and
-    those of term t from `targets[t]` on, unless that is 0. A clique finds its separator's there,
-    in the place of its message.
+    The product of the terms that read an element alone is kept there too, from its marginal's
+    start. Returns False if the pass must be done again in logs.
     """
+    unit = 0.0 if in_logs else 1.0
     for member in range(len(batch_values)):
-        values, expected = batch_values[member], batch_expected[member]
-        for step in range(len(sizes)):
-            clique = len(sizes) - 1 - step if downward else step
-            size, message = sizes[clique], message_starts[clique]
-            height = np.uint32(message_starts[clique + 1] - message)
-            states = np.uint32(height * size)
+        values = batch_values[member]
+        for clique in range(len(sizes)):
+            size, own, message = sizes[clique], marginal_starts[clique], message_starts[clique]
             first, wide, last = bounds[2 * clique], bounds[2 * clique + 1], bounds[2 * clique + 2]
             for x in range(size):
-                own[x] = 0.0 if in_logs else 1.0
+                values[own + x] = unit
             for term in range(first, wide):
                 source, start = sources[term], map_starts[term]
                 for x in range(size):
-                    before, value = own[x], values[source + maps[start + x]]
-                    own[x] = before + value if in_logs else before * value
-                    if not in_logs and own[x] < TINY and before > 0 and value > 0:
+                    before, value = values[own + x], values[source + maps[start + x]]
+                    weight = before + value if in_logs else before * value
+                    if not in_logs and weight < TINY and before > 0 and value > 0:
                         return False
-            for s in range(height):
-                for x in range(size):
-                    work[s * size + x] = own[x]
-            for term in range(wide, last):
-                source, start = sources[term], map_starts[term]
-                for i in range(states):
-                    before, value = work[i], values[source + maps[start + i]]
-                    work[i] = before + value if in_logs else before * value
-                    if not in_logs and work[i] < TINY and before > 0 and value > 0:
-                        return False
+                    values[own + x] = weight
 
-            largest = -math.inf if in_logs else 0.0
-            for x in range(size):
-                own[x] = 0.0
+            height, largest = np.uint32(message_starts[clique + 1] - message), -math.inf
+            source, start = sources[wide], map_starts[wide]
             for s in range(height):
-                top, total = -math.inf, 0.0
+                total, line = 0.0, np.uint32(s * size)
+                for x in range(size):
+                    before, term = values[own + x], np.uint64(wide)
+                    value = values[source + maps[start + line + x]] if wide < last else unit
+                    while True:  # most cliques have one such term, which is looked up once
+                        weight = before + value if in_logs else before * value
+                        if not in_logs and weight < TINY and before > 0 and value > 0:
+                            return False
+                        term += np.uint64(1)
+                        if term >= last:
+                            break
+                        before, value = (
+                            weight,
+                            values[sources[term] + maps[map_starts[term] + line + x]],
+                        )
+                    work[x] = weight
+                    total += weight
                 if in_logs:
+                    top, total = LOWEST, 0.0
                     for x in range(size):
-                        top = max(top, work[s * size + x])
+                        top = max(top, work[x])
                     for x in range(size):
-                        gap = work[s * size + x] - top if top > -math.inf else top
-                        work[s * size + x] = math.exp(gap) if gap > -700 else 0.0
-                for x in range(size):
-                    total += work[s * size + x]
-                if downward:
-                    share = expected[message + s] / total if total > 0 else 0.0
-                    for x in range(size):
-                        work[s * size + x] *= share
-                        own[x] += work[s * size + x]
-                else:
-                    if in_logs:
-                        total = top + math.log(total) if total > 0 else top
-                    values[message + s] = total
-                    largest = max(largest, total)
-
-            if downward:
-                for x in range(size):
-                    expected[marginal_starts[clique] + x] = own[x]
-                for term in range(first, last):
-                    target, start = targets[term], map_starts[term]
-                    if target and term < wide:
-                        for x in range(size):
-                            expected[target + maps[start + x]] += own[x]
-                    elif target:
-                        for i in range(states):
-                            expected[target + maps[start + i]] += work[i]
-                continue
+                        if work[x] - top > -40:
+                            total += math.exp(work[x] - top)
+                    total = top + math.log(total) if total > 0 else -math.inf
+                values[message + s], largest = total, max(largest, total)
             scales[member, clique] = largest
-            if in_logs and largest > -math.inf:
+            if largest > (-math.inf if in_logs else 0.0):
                 for s in range(height):
-                    values[message + s] -= largest
-            elif not in_logs and largest > 0:
-                for s in range(height):
-                    values[message + s] *= 1 / largest
+                    total = values[message + s]
+                    values[message + s] = total - largest if in_logs else total * (1 / largest)
     return True
+
+
+@Loop
+def pass_downward(
+    sizes: Array,
+    bounds: Array,
+    map_starts: Array,
+    maps: Array,
+    message_starts: Array,
+    marginal_starts: Array,
+    sources: Array,
+    batch_values: Array,
+    scales: Array,
+    in_logs: bool,
+    targets: Array,
+    batch_expected: Array,
+    work: Array,
+) -> None:
+    """Add up probabilities in `expected`.
+
+    An element's go from its marginal's start on, and those of term t from `targets[t]` on, unless
+    that is 0. So a clique finds those of its separator in the place of its message.
+    """
+    for member in range(len(batch_values)):
+        values, expected = batch_values[member], batch_expected[member]
+        for clique in range(len(sizes) - 1, -1, -1):
+            size, own, message = sizes[clique], marginal_starts[clique], message_starts[clique]
+            first, wide, last = bounds[2 * clique], bounds[2 * clique + 1], bounds[2 * clique + 2]
+            scale, has_targets = scales[member, clique], False
+            for term in range(wide, last):
+                has_targets |= targets[term] > 0
+            source, start = sources[wide], map_starts[wide]
+            for s in range(np.uint32(message_starts[clique + 1] - message)):
+                share, sent, line = expected[message + s], values[message + s], np.uint32(s * size)
+                if share == 0 or sent == (-math.inf if in_logs else 0.0):
+                    continue
+                total = sent * scale
+                if in_logs:  # summed afresh, since the log of a huge message has lost digits
+                    top, total = LOWEST, 0.0
+                    for x in range(size):
+                        work[x] = values[own + x]
+                        for term in range(wide, last):
+                            work[x] += values[sources[term] + maps[map_starts[term] + line + x]]
+                        top = max(top, work[x])
+                    for x in range(size):
+                        work[x] = math.exp(work[x] - top) if work[x] - top > -700 else 0.0
+                        total += work[x]
+                share /= total
+                for x in range(size):
+                    weight = work[x] if in_logs else values[own + x]
+                    if wide < last and not in_logs:
+                        weight *= values[source + maps[start + line + x]]
+                        for term in range(np.uint32(wide + 1), last):
+                            weight *= values[sources[term] + maps[map_starts[term] + line + x]]
+                    weight *= share
+                    expected[own + x] += weight
+                    if has_targets:
+                        for term in range(wide, last):
+                            if targets[term]:
+                                expected[targets[term] + maps[map_starts[term] + line + x]] += (
+                                    weight
+                                )
+            for term in range(first, wide):
+                target, start = targets[term], map_starts[term]
+                if target:
+                    for x in range(size):
+                        expected[target + maps[start + x]] += expected[own + x]
 
 
 @Loop
 def draw_downward(
     sizes: Array,
-    indptr: Array,
-    indices: Array,
     bounds: Array,
     map_starts: Array,
     maps: Array,
     message_starts: Array,
+    marginal_starts: Array,
     sources: Array,
     values: Array,
     scales: Array,
     in_logs: bool,
+    indptr: Array,
+    indices: Array,
     members: Array,
     draws: Any,
     uniforms: Array,
@@ -209,15 +254,14 @@ def draw_downward(
     Nothing branches on a draw, so Python can take them all at once: `draws` is then one slice.
     """
     for clique in range(len(sizes) - 1, -1, -1):
-        size, wide = sizes[clique], bounds[2 * clique + 1]
+        size = sizes[clique]
         for draw in draws:
             member, s, total, drawn = members[draw], 0, 0.0, 0
             for place in range(indptr[clique], indptr[clique + 1]):
                 s = s * sizes[indices[place]] + states[indices[place], draw]
             for x in range(size):
-                weight = 0.0 if in_logs else 1.0
-                for term in range(bounds[2 * clique], bounds[2 * clique + 2]):
-                    i = np.uint32(x) if term < wide else np.uint32(s * size + x)
+                weight, i = values[member, marginal_starts[clique] + x], np.uint32(s * size + x)
+                for term in range(bounds[2 * clique + 1], bounds[2 * clique + 2]):
                     value = values[member, sources[term] + maps[map_starts[term] + i]]
                     weight = weight + value if in_logs else weight * value
                 if in_logs:
