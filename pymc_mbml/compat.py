@@ -1,10 +1,14 @@
 """All that differs between PyMC 5 with ArviZ 0.x and PyMC 6 with ArviZ 1.x."""
 
+from importlib import import_module
 from typing import Any, TypeAlias
 
+import numpy as np
 import pymc as pm
 import xarray as xr
 from pymc.backends import arviz as converter
+from pymc.step_methods.compound import BlockedStep
+from pymc.util import get_random_generator
 
 from pymc_mbml.arrays import Array
 
@@ -41,3 +45,46 @@ def posterior_data(
 ) -> InferenceData:
     """Draws of shape (chain, draw, ...) as the `posterior` group of what `pm.sample` returns."""
     return inference_data({"posterior": dataset(draws, coords, dims)})
+
+
+def model_groups(
+    model: Any, coords: dict[str, Any] | None = None, dims: dict[str, Any] | None = None
+) -> tuple[dict[str, xr.Dataset], dict[str, Any], dict[str, Any]]:
+    """`observed_data` and `constant_data`, and the model's coords and dims with those given."""
+    kind = converter.DataTreeConverter if PYMC_6 else converter.InferenceDataConverter
+    reader = kind(prior={}, model=model, coords=coords, dims=dims)
+    groups = {
+        "observed_data": reader.observed_data_to_xarray(),
+        "constant_data": reader.constant_data_to_xarray(),
+    }
+    return {name: g for name, g in groups.items() if g is not None}, reader.coords, reader.dims
+
+
+def group(idata: InferenceData, name: str) -> xr.Dataset:
+    return idata[name].to_dataset() if PYMC_6 else idata[name]
+
+
+def set_group(idata: InferenceData, name: str, values: xr.Dataset) -> None:
+    """Add a group, or replace it."""
+    if PYMC_6:
+        idata[name] = values
+    else:
+        idata.extend(inference_data({name: values}), join="right")
+
+
+def statistics() -> Any:
+    """The module that has ArviZ's `ess`, `rhat` and `mcse`."""
+    return import_module("arviz_stats" if PYMC_6 else "arviz")
+
+
+class ChainStep(BlockedStep):
+    """A step method that is told when a chain begins, and its length if PyMC says."""
+
+    def begin_chain(self, rng: np.random.Generator, length: int | None) -> None:
+        raise NotImplementedError
+
+    def set_rng(self, rng: Any) -> None:  # PyMC 5
+        self.begin_chain(get_random_generator(rng, copy=False), None)
+
+    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:  # PyMC 6
+        self.begin_chain(get_random_generator(rng, copy=False), tune + draws)
