@@ -48,7 +48,11 @@ class Collapse:
         ]
 
     def __call__(
-        self, features: Array, weights: Weights, messages: Messages | None = None, white: Array = None
+        self,
+        features: Array,
+        weights: Weights,
+        messages: Messages | None = None,
+        white: Array = None,
     ) -> Solutions:
         """A Gaussian with sites cannot be integrated out. It is held instead at the point `white`
         of its approximation by `messages`, and the density is that of those coordinates."""
@@ -59,7 +63,9 @@ class Collapse:
                 parameters = found.conjugates[block] = block.parameters(features, weights)
                 valid &= (parameters > 0).all(axis=(0, 1))
                 total += block.family.log_normaliser(parameters).sum(axis=0)
-                found.features[block.columns] = 0  # which removes the terms that the normaliser holds
+                found.features[block.columns] = (
+                    0  # which removes the terms that the normaliser holds
+                )
             if self.gaussian:
                 belief = found.gaussian = self.gaussian.solve(features, weights, messages or {})
                 shift = 0 if white is None else belief.factorisation.colour(white)
@@ -75,7 +81,11 @@ class Collapse:
 
 
 def collapse_around(
-    structure: Structure, outer: int, sums_discrete: bool, whole: bool = False, whitens: bool = False
+    structure: Structure,
+    outer: int,
+    sums_discrete: bool,
+    whole: bool = False,
+    whitens: bool = False,
 ) -> Collapse:
     """Integrate out as much as can be, given the variables `outer`.
 

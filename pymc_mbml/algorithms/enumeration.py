@@ -60,7 +60,11 @@ class Enumerated(Solved):
             states = states[:, kept]
             solutions = _given(collapse, states)
         super().__init__(structure, solutions, "exact, by enumeration", True, lambda: evidence)
-        self.collapse, self.states, self.shares = collapse, states, shares[kept] / shares[kept].sum()
+        self.collapse, self.states, self.shares = (
+            collapse,
+            states,
+            shares[kept] / shares[kept].sum(),
+        )
 
     def _over_batch(self, make: Callable[[Any], Any]) -> Any:
         components = make(slice(None))

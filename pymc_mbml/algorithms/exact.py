@@ -1,12 +1,12 @@
 """Exact answers: one solve of independent blocks, or of blocks that a few variables tie together."""
 
+import numpy as np
+
 from pymc_mbml.algorithms.collapse import Collapse, Solutions, collapse_around, leftover
 from pymc_mbml.algorithms.solved import Solved
 from pymc_mbml.arrays import is_impossible
 from pymc_mbml.blocks.structure import Structure, impossible
 from pymc_mbml.expressions.evaluation import evaluate
-
-import numpy as np
 
 
 def independent_blocks(structure: Structure) -> Collapse | None:
@@ -45,7 +45,9 @@ def require_posterior(structure: Structure, solutions: Solutions) -> None:
         block.require_proper(parameters)
     if solutions.gaussian is not None:
         solutions.gaussian.require_proper()
-    raise blame_point(structure, solutions.features[:, :1], np.zeros((structure.graph.sizes.size, 1), int))
+    raise blame_point(
+        structure, solutions.features[:, :1], np.zeros((structure.graph.sizes.size, 1), int)
+    )
 
 
 def blame_point(structure: Structure, features: np.ndarray, states: np.ndarray) -> Exception:

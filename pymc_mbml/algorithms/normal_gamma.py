@@ -46,7 +46,9 @@ def scaling_block(structure: Structure) -> tuple[ConjugateBlock, Array] | None:
         units.append(row_unit[row_numbers(matrix)])
     owner = np.full(gaussian.size, -1)
     owner[np.concatenate(elements)] = np.concatenate(units)
-    return (block, owner) if (owner[np.concatenate(elements)] == np.concatenate(units)).all() else None
+    return (
+        (block, owner) if (owner[np.concatenate(elements)] == np.concatenate(units)).all() else None
+    )
 
 
 def _units(precision: Expression, unit_of: Array) -> Array | None:
@@ -89,9 +91,13 @@ class NormalGamma(Solved):
             return super()._gaussian(variable)
         if (self.owner[elements] < 0).any():
             return self._linear(variable.expression, variable.shape)
-        shape, rate = (self._by_element(each, 1)[elements] for each in self.solutions.conjugates[self.block])
+        shape, rate = (
+            self._by_element(each, 1)[elements] for each in self.solutions.conjugates[self.block]
+        )
         scale = np.sqrt(belief.variances()[elements] * rate / shape)
-        return families.StudentT(*(a.reshape(variable.shape) for a in (2 * shape, belief.mean[elements], scale)))
+        return families.StudentT(
+            *(a.reshape(variable.shape) for a in (2 * shape, belief.mean[elements], scale))
+        )
 
     def _linear(self, expression: Expression, shape: tuple[int, ...]) -> Any:
         belief = self.solutions.gaussian

@@ -40,7 +40,11 @@ class Solved(Answer):
     ) -> None:
         self.structure, self.solutions, self._evidence = structure, solutions, evidence
         self.method, self.exact = method, exact
-        self.draw_budget = int(np.clip(2e8 / (structure.graph.sizes.size + structure.graph.space.size + 1), 4000, 20_000))
+        self.draw_budget = int(
+            np.clip(
+                2e8 / (structure.graph.sizes.size + structure.graph.space.size + 1), 4000, 20_000
+            )
+        )
 
     @property
     def log_evidence(self) -> float | None:
@@ -54,7 +58,9 @@ class Solved(Answer):
         mean, variance = np.broadcast_arrays(mean, variance)
 
         def make(key: Any) -> Any:
-            mu, spread = (a[:, key].T.reshape(a[:, key].shape[1:] + shape) for a in (mean, variance))
+            mu, spread = (
+                a[:, key].T.reshape(a[:, key].shape[1:] + shape) for a in (mean, variance)
+            )
             return families.Gaussian(mu, np.sqrt(spread))
 
         return self._over_batch(make)
@@ -86,12 +92,18 @@ class Solved(Answer):
             return None
         if isinstance(found, families.Gaussian):
             return found[table.kind]
-        mean, variance = (found.mean, found.variance) if isinstance(found, Moments) else (found.mean(), found.var())
+        mean, variance = (
+            (found.mean, found.variance)
+            if isinstance(found, Moments)
+            else (found.mean(), found.var())
+        )
         return Moments(mean[table.kind], variance[table.kind])
 
     def _linear(self, expression: Expression, shape: tuple[int, ...]) -> Any:
         if isinstance(expression, Constant):
-            return Moments(np.broadcast_to(expression.offset, expression.size).reshape(shape), np.zeros(shape))
+            return Moments(
+                np.broadcast_to(expression.offset, expression.size).reshape(shape), np.zeros(shape)
+            )
         if not isinstance(expression, Affine):
             return None
         matrix, belief = expression.matrix, self.solutions.gaussian
@@ -143,7 +155,9 @@ def draw_continuous(solutions: Solutions, features: Array, rng: np.random.Genera
         features[solutions.gaussian.block.columns] = solutions.gaussian.draw(count, rng)
 
 
-def _conjugate_sums(block: ConjugateBlock, parameters: Array, matrix: Sparse) -> tuple[Array, Array]:
+def _conjugate_sums(
+    block: ConjugateBlock, parameters: Array, matrix: Sparse
+) -> tuple[Array, Array]:
     """The mean and variance of `matrix @ values`."""
     mean, variance = block.family.moments(parameters)
     if block.family is not DIRICHLET:

@@ -32,7 +32,9 @@ class ConjugateBlock:
         # Values are made in one segment of their own, then copied to those of the variables.
         first, size = segments[0], sum(segment.size for segment in segments)
         self._joined = Segment(0, first.support, size, 0, first.lower, first.upper, first.width)
-        self._features = np.concatenate([s.columns(f) for f in FEATURES[first.support] for s in segments])
+        self._features = np.concatenate(
+            [s.columns(f) for f in FEATURES[first.support] for s in segments]
+        )
         self.values = self._features[:size]
 
     def parameters(self, features: Array, weights: Weights) -> Array:

@@ -122,7 +122,9 @@ class Structure:
         for part in self.parts:
             for node in part.expression.nodes if part.variables else ():
                 dense = isinstance(node, Affine) and node.linear.dense is not None
-                cost += node.size + (node.matrix.nnz / (8 if dense else 1) if isinstance(node, Affine) else 0)
+                cost += node.size + (
+                    node.matrix.nnz / (8 if dense else 1) if isinstance(node, Affine) else 0
+                )
         if solver := self.discrete_solver():
             cost += solver.cost
         gaussian = self.gaussian
@@ -147,7 +149,10 @@ class Structure:
                 if offset is not None and not np.isfinite(offset).all():
                     faulty = is_impossible(floored(offset)) & (counts[:, 0] > 0)
                     if faulty.any():
-                        raise impossible(factor, int(np.argmax(np.broadcast_to(faulty, factor.kinds)[factor.kind])))
+                        raise impossible(
+                            factor,
+                            int(np.argmax(np.broadcast_to(faulty, factor.kinds)[factor.kind])),
+                        )
 
     def blame(self, tables: list[Array], factorized: bool = False) -> ImpossibleDataError:
         place, row = self.discrete_solver(factorized).blame(tables)
@@ -163,7 +168,9 @@ class _Group:
 def _in_the_way(factor: Factor, variables: list[ContinuousVariable]) -> ContinuousVariable:
     mask = mask_of_variables(variables)
     involved = beyond_linear(factor, mask)
-    candidates = sorted((v for v in variables if v.segment.bit & involved), key=lambda v: v.segment.size)
+    candidates = sorted(
+        (v for v in variables if v.segment.bit & involved), key=lambda v: v.segment.size
+    )
     for variable in candidates[:10]:
         rest = mask & ~variable.segment.bit
         if variable.segment.size <= 2 * candidates[0].segment.size + 2 and all(

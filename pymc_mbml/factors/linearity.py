@@ -109,7 +109,9 @@ def jacobian(expression: Expression, variables: int, columns: Array) -> Jacobian
     if isinstance(expression, Sum):
         terms = [(np.ones(1), expression.base), *expression.terms]
         reading = [(w, inner(n, expression.size)) for w, n in terms if n.variables & variables]
-        return _side_by_side([Jacobian(scaled_rows(j.matrix, w), j.elements, j.scales) for w, j in reading])
+        return _side_by_side(
+            [Jacobian(scaled_rows(j.matrix, w), j.elements, j.scales) for w, j in reading]
+        )
     scale, node = sorted(expression.children, key=lambda child: bool(child.variables & variables))
     return _times(scale, inner(node, expression.size))
 
@@ -120,7 +122,9 @@ def _scales(found: Jacobian) -> Expression:
 
 def _side_by_side(terms: list[Jacobian]) -> Jacobian:
     if all(term.scales is None for term in terms):
-        return Jacobian(sum((term.matrix for term in terms[1:]), terms[0].matrix), terms[0].elements)
+        return Jacobian(
+            sum((term.matrix for term in terms[1:]), terms[0].matrix), terms[0].elements
+        )
     sizes = [term.elements.size for term in terms]
     scales = linear.concatenate([_scales(term) for term in terms], sizes)
     matrix = sparse.csr_array(sparse.hstack([term.matrix for term in terms], format="csr"))

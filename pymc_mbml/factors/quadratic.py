@@ -78,7 +78,10 @@ def _squares(coefficient: Part, node: Expression, variables: int) -> list[Square
             return _squares(coefficient.within(None, algebra.multiply(factor, a)), b, variables)
         if is_linear(a, variables) and is_linear(b, variables):  # 4ab = (a + b)**2 - (a - b)**2
             return [
-                (coefficient.within(None, linear.scale(sign / 4, factor)), linear.add(a, linear.scale(sign, b)))
+                (
+                    coefficient.within(None, linear.scale(sign / 4, factor)),
+                    linear.add(a, linear.scale(sign, b)),
+                )
                 for sign in (1, -1)
             ]
     if isinstance(node, Mapped):
@@ -127,5 +130,9 @@ def quadratics_of(
             precision = coefficient.within(None, linear.scale(-2, coefficient.expression))
             whole = _is_one_square(part.expression, variables)
             whole &= predictor.size == part.expression.size
-            found.append(Quadratic(part, precision, predictor, jacobian(predictor, variables, columns), whole))
+            found.append(
+                Quadratic(
+                    part, precision, predictor, jacobian(predictor, variables, columns), whole
+                )
+            )
     return found

@@ -17,7 +17,9 @@ BLOCK = 2**20
 class Likelihood(Protocol):
     def rows(self, rows: Array) -> "Likelihood": ...
 
-    def tilted(self, mean: Array, variance: Array, guide: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+    def tilted(
+        self, mean: Array, variance: Array, guide: tuple[Array, Array]
+    ) -> tuple[Array, Array, Array]:
         """log Z under a cavity for each row, with its slope and negative curvature in the mean.
 
         `guide` is a guess at the tilted mean and variance.
@@ -53,7 +55,11 @@ class Quadrature:
                 slope, start = (a if a.size == 1 else a[rows] for a in self.lines[node])
                 lines[standin] = slope, start
                 return standin
-            return node if node.size == 1 and self.lines.keys().isdisjoint(node.nodes) else node.taken(rows, visit)
+            return (
+                node
+                if node.size == 1 and self.lines.keys().isdisjoint(node.nodes)
+                else node.taken(rows, visit)
+            )
 
         expression = visit(self.expression)
         return Quadrature(expression, self.features, lines)
@@ -66,7 +72,9 @@ class Quadrature:
             pieces.append(evaluate(self.expression, self.features, known).T)
         return floored(np.vstack(pieces))
 
-    def tilted(self, mean: Array, variance: Array, guide: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+    def tilted(
+        self, mean: Array, variance: Array, guide: tuple[Array, Array]
+    ) -> tuple[Array, Array, Array]:
         variance = np.maximum(variance, 1e-24 * (1 + mean**2))
         centre, sd = guide[0], np.sqrt(np.clip(guide[1], 1e-12 * variance, None))
         # A smooth site that barely moves its cavity is close to a low polynomial across it.
@@ -74,7 +82,9 @@ class Quadrature:
         nodes, log_weights = (each[:, None] for each in (HERMITE if weak else STRETCHED))
         for _ in range(MOST_ADAPTATIONS):
             points = centre + sd * nodes
-            mass = self._log_likelihood(points) - (points - mean) ** 2 / (2 * variance) + log_weights
+            mass = (
+                self._log_likelihood(points) - (points - mean) ** 2 / (2 * variance) + log_weights
+            )
             log_mass = normalise(mass) + np.log(sd) - 0.5 * np.log(2 * np.pi * variance)
             shift = nodes[:, 0] @ mass
             spread = np.sqrt(np.einsum("ij,ij->j", mass, (nodes - shift) ** 2))

@@ -66,7 +66,9 @@ class Site:
         node = self.threshold
         if node is not None:
             rest = evaluate(self.part.expression, features, {node: np.zeros((1, 1))})[:, 0]
-            threshold = Threshold.of(NOISE[node.operation], rest, *(self._line(c, features) for c in node.children))
+            threshold = Threshold.of(
+                NOISE[node.operation], rest, *(self._line(c, features) for c in node.children)
+            )
             if threshold is not None:
                 return threshold
         lines = {leaf: self._line(leaf, features) for leaf in self.leaves}

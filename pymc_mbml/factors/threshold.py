@@ -30,7 +30,9 @@ class Threshold:
     lower: Array | None
 
     @staticmethod
-    def of(noise: float, constant: Array, upper: Line, lower: Line | None = None) -> "Threshold | None":
+    def of(
+        noise: float, constant: Array, upper: Line, lower: Line | None = None
+    ) -> "Threshold | None":
         """None unless the two ends move together."""
         if lower is None:
             return Threshold(noise, constant, *upper, None)
@@ -42,7 +44,9 @@ class Threshold:
         arrays = self.constant, self.slope, self.upper, self.lower
         return Threshold(self.noise, *(a if a is None or a.size == 1 else a[rows] for a in arrays))
 
-    def tilted(self, mean: Array, variance: Array, guide: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+    def tilted(
+        self, mean: Array, variance: Array, guide: tuple[Array, Array]
+    ) -> tuple[Array, Array, Array]:
         inverse_sd = 1 / np.sqrt(np.maximum(self.noise + self.slope**2 * variance, 1e-100))
         centre, rate = self.slope * mean, self.slope * inverse_sd
         upper = (centre + self.upper) * inverse_sd

@@ -23,7 +23,9 @@ class ConjugateSites:
         codes, item = renumbered(codes, part.factor.expression.size * self.units)
         natural = summed_by(statistic * codes.size + item, matrix.data, width * codes.size)
         self.increments = self.family.increments(natural.reshape(width, -1))
-        self.single = bool((np.isin(self.increments, (0, 1)).all() and (self.increments.sum(axis=0) == 1).all()))
+        self.single = bool(
+            np.isin(self.increments, (0, 1)).all() and (self.increments.sum(axis=0) == 1).all()
+        )
         entries, units = np.divmod(codes, self.units)
         self.links = Links(part.factor, entries, units)
         self.unit = units[self.links.leader]
@@ -64,7 +66,9 @@ class ConjugateSites:
             share = probabilities.reshape(-1)[self.links.slot[chunk.uses]]
             cavity, improper = self._cavity(parameters, chunk)
             mean, variance = family.matched_moments(cavity)
-            shift, own_variance = family.matched_moments(chunk.at_uses(cavity) + self._increments(chunk))
+            shift, own_variance = family.matched_moments(
+                chunk.at_uses(cavity) + self._increments(chunk)
+            )
             shift -= chunk.at_uses(mean)
             own_variance += np.einsum("ij,ij->j", shift, shift) - chunk.at_uses(variance)
             shift = chunk.by_link(share * shift)

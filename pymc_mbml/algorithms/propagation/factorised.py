@@ -43,10 +43,20 @@ def _batches(piece: Piece, matrix: Sparse, shortest: int, size: int) -> list[Bat
     for count in np.flatnonzero(np.bincount(counts))[::-1]:
         alike = np.flatnonzero(counts == count)
         if count >= shortest:
-            for rows in np.array_split(alike, min(alike.size, 1 + alike.size * count // max(BATCH, size))):
+            for rows in np.array_split(
+                alike, min(alike.size, 1 + alike.size * count // max(BATCH, size))
+            ):
                 places = matrix.indptr[rows] + np.arange(count)[:, None]
                 elements = matrix.indices[places].astype(np.intp)
-                found.append(Batch(piece, rows, elements, matrix.data[places], Damped(np.zeros((2, places.size)))))
+                found.append(
+                    Batch(
+                        piece,
+                        rows,
+                        elements,
+                        matrix.data[places],
+                        Damped(np.zeros((2, places.size))),
+                    )
+                )
     return found
 
 
@@ -63,9 +73,14 @@ class Factorised:
             batches = _batches(piece, matrix, 1 if isinstance(piece, Site) else 2, block.size)
             self.batches += batches
             if isinstance(piece, Quadratic):
-                self.lone[piece] = matrix.power(2).multiply((np.diff(matrix.indptr) == 1)[:, None]).T
+                self.lone[piece] = (
+                    matrix.power(2).multiply((np.diff(matrix.indptr) == 1)[:, None]).T
+                )
                 continue
-            offset, likelihood = evaluate(piece.predictor, at_zero)[:, 0], piece.likelihood(features)
+            offset, likelihood = (
+                evaluate(piece.predictor, at_zero)[:, 0],
+                piece.likelihood(features),
+            )
             for batch in batches:
                 batch.offset, batch.likelihood = offset[batch.rows], likelihood.rows(batch.rows)
         self.natural = np.zeros((2, block.size))
@@ -114,7 +129,9 @@ class Factorised:
             centre = np.einsum("ij,ij->j", linear, mean) + batch.offset
             spread = np.einsum("ij,ij->j", squared, variance)
             if batch.likelihood is None:
-                _, slope, curvature = tilted_by_square(self.precisions[batch.piece][batch.rows], centre, spread)
+                _, slope, curvature = tilted_by_square(
+                    self.precisions[batch.piece][batch.rows], centre, spread
+                )
             else:
                 _, slope, curvature = batch.likelihood.tilted(centre, spread, (centre, spread))
             proposed = message_from(mean, variance, linear * slope, squared * curvature)

@@ -5,7 +5,12 @@ from typing import Any
 import numpy as np
 
 from pymc_mbml.algorithms.propagation.links import Chunk, Links
-from pymc_mbml.algorithms.propagation.updates import Damped, cavity_of, gaussian_divergence, message_from
+from pymc_mbml.algorithms.propagation.updates import (
+    Damped,
+    cavity_of,
+    gaussian_divergence,
+    message_from,
+)
 from pymc_mbml.arrays import Array, distinct_rows, summed_by
 from pymc_mbml.blocks.gaussian import GaussianBlock, Messages, Piece
 from pymc_mbml.expressions.evaluation import evaluate
@@ -86,7 +91,9 @@ class GatedSquares:
     def read(self, belief: Any, features: Array) -> None:
         moments = [predictor_moments(quadratic, belief, features) for quadratic in self.quadratics]
         self.mean, self.variance = np.hstack(moments)
-        self.precision = np.concatenate([evaluate(q.precision.expression, features)[:, 0] for q in self.quadratics])
+        self.precision = np.concatenate(
+            [evaluate(q.precision.expression, features)[:, 0] for q in self.quadratics]
+        )
 
     def _lines(self, chunk: Chunk) -> tuple[Array, Array, Array]:
         """Each use's precision, and the slope and intercept of its predictor in its link's."""
@@ -105,7 +112,9 @@ class GatedSquares:
     def _tilted(self, chunk: Chunk, cavity: tuple[Array, Array]) -> tuple[Array, Array, Array]:
         precision, ratio, intercept = self._lines(chunk)
         mean, variance = map(chunk.at_uses, cavity)
-        log_mass, slope, curvature = tilted_by_square(precision, ratio * mean + intercept, ratio**2 * variance)
+        log_mass, slope, curvature = tilted_by_square(
+            precision, ratio * mean + intercept, ratio**2 * variance
+        )
         return log_mass, ratio * slope, ratio**2 * curvature
 
     def add_to_table(self, table: Array) -> None:
@@ -122,7 +131,10 @@ class GatedSquares:
     def update(self, probabilities: Array, step: float) -> None:
         proposed = np.empty_like(self.messages.values)
         for chunk in self.links.chunks():
-            share, cavity = probabilities.reshape(-1)[self.links.slot[chunk.uses]], self._cavity(chunk)
+            share, cavity = (
+                probabilities.reshape(-1)[self.links.slot[chunk.uses]],
+                self._cavity(chunk),
+            )
             _, slope, curvature = self._tilted(chunk, cavity)
             mixed_slope = chunk.by_link(share * slope)
             mixed_curvature = chunk.by_link(share * (curvature - slope**2)) + mixed_slope**2
@@ -131,4 +143,6 @@ class GatedSquares:
 
     def divergence(self) -> float:
         chunks = self.links.chunks()
-        return sum(np.nansum(gaussian_divergence(*self._marginal(c), self._cavity(c))) for c in chunks)
+        return sum(
+            np.nansum(gaussian_divergence(*self._marginal(c), self._cavity(c))) for c in chunks
+        )

@@ -19,7 +19,9 @@ class Joint:
         self.senders: list[Any] = list(self.sites)
 
     def messages(self, weights: Weights) -> Messages:
-        return {piece: m for sender in self.senders for piece, m in sender.weighted(weights).items()}
+        return {
+            piece: m for sender in self.senders for piece, m in sender.weighted(weights).items()
+        }
 
     def start(self, features: Array, weights: Weights) -> Any:
         belief = self.solve(features, weights)

@@ -57,7 +57,10 @@ class Propagation:
 
     def _data_free_counts(self, factor: Factor, with_data: bool) -> Array:
         """Gated priors count with all outcomes alike. Gated data count only if they must."""
-        gated = [self.structure.graph.continuous[s.number].name for s in self.structure.graph.space.within(factor.expression.variables)]
+        gated = [
+            self.structure.graph.continuous[s.number].name
+            for s in self.structure.graph.space.within(factor.expression.variables)
+        ]
         if with_data or not set(factor.names).isdisjoint(gated):
             counts = np.broadcast_to(factor.counts, (factor.kinds, 1))
             return np.repeat(counts, factor.outcomes, axis=0) / factor.outcomes
@@ -86,7 +89,9 @@ class Propagation:
                 self.conjugate_sites += [ConjugateSites(block, part) for part in gated]
         if isinstance(self.side, Joint):
             for factor in self.structure.scoped:
-                squares = [q for q in self.side.block.quadratics if q.part.factor is factor and q.whole]
+                squares = [
+                    q for q in self.side.block.quadratics if q.part.factor is factor and q.whole
+                ]
                 if squares:
                     self.gated_squares.append(GatedSquares(squares, self.side.block))
                     self.gated_squares[-1].read(self.beliefs.gaussian, self.beliefs.features)
@@ -115,12 +120,18 @@ class Propagation:
         masses = {s.site.part: s.log_mass for s in getattr(self.side, "sites", [])}
         for part in self.parts[factor]:
             if part not in replaced:
-                values = masses[part] if part in masses else evaluate(part.expression, features, known)[:, 0]
+                values = (
+                    masses[part]
+                    if part in masses
+                    else evaluate(part.expression, features, known)[:, 0]
+                )
                 table[slice(None) if part.entries is None else part.entries] += floored(values)
         for quadratic in self.side.block.quadratics if self.side else []:
             if quadratic.part.factor is factor and quadratic.part not in replaced:
                 precision = quadratic.precision
-                spread = evaluate(precision.expression, features, known) * self._predictor_variances(quadratic)
+                spread = evaluate(
+                    precision.expression, features, known
+                ) * self._predictor_variances(quadratic)
                 if precision.entries is None:
                     table -= 0.5 * spread[:, 0]
                 else:
@@ -182,7 +193,9 @@ class Propagation:
         """The expected rows in each entry, for the factors that send variational messages."""
         heard = sum(block.mask for block in self.structure.blocks if block not in self.linked)
         scoped = enumerate(self.structure.scoped)
-        return {f: self.beliefs.discrete.counts(i) for i, f in scoped if f.expression.variables & heard}
+        return {
+            f: self.beliefs.discrete.counts(i) for i, f in scoped if f.expression.variables & heard
+        }
 
     def _solve_blocks(self) -> bool:
         beliefs = self.beliefs
@@ -205,7 +218,9 @@ class Propagation:
         for quadratic in self.side.block.quadratics if self.side else []:
             precision = quadratic.precision
             if precision.variables & block.mask:
-                spread = -0.5 * precision.weights(self.weights) * self._predictor_variances(quadratic)
+                spread = (
+                    -0.5 * precision.weights(self.weights) * self._predictor_variances(quadratic)
+                )
                 evaluate(precision.expression, features, known)
                 add_gradient(precision.expression, spread, known, block.mask, slope)
         return block.family.parameters(slope[block.columns]) + sum(each.total() for each in sites)
@@ -236,7 +251,9 @@ class Propagation:
             total += beliefs.discrete.log_normaliser[0]
         for block, parameters in beliefs.conjugates.items():
             total += block.family.entropy(parameters).sum()
-        total += sum(sites.divergence(beliefs.conjugates[sites.block]) for sites in self.conjugate_sites)
+        total += sum(
+            sites.divergence(beliefs.conjugates[sites.block]) for sites in self.conjugate_sites
+        )
         total += sum(squares.divergence() for squares in self.gated_squares)
         if self.side:
             total += beliefs.gaussian.log_normaliser[0] + self.side.block.size / 2

@@ -39,7 +39,10 @@ def obstacle(structure: Structure, settings: Settings) -> str | None:
     if gaussian is None:
         return None
     for site in gaussian.sites:
-        names = quoted(site.part.factor.names), quoted(graph.names_in(site.part.variables & gaussian.mask))
+        names = (
+            quoted(site.part.factor.names),
+            quoted(graph.names_in(site.part.variables & gaussian.mask)),
+        )
         if settings.variational:
             return f"the density of {names[0]} is not conjugate to {names[1]}"
         for block in structure.conjugates:
@@ -47,7 +50,9 @@ def obstacle(structure: Structure, settings: Settings) -> str | None:
                 return f"the density of {names[0]} multiplies a function of {names[1]} by another variable"
         if site.part.factor.scope and (settings.factorized or gaussian.solver is None):
             return f"{names[0]} needs {names[1]} as a joint Gaussian"
-    if (settings.variational or not all(q.whole for q in gaussian.quadratics)) and gaussian.solver is None:
+    if (
+        settings.variational or not all(q.whole for q in gaussian.quadratics)
+    ) and gaussian.solver is None:
         return f"{quoted([v.name for v in gaussian.variables])} is too large for a joint Gaussian"
     if settings.factorized and not all(quadratic.whole for quadratic in gaussian.quadratics):
         return f"a product of elements of {quoted([v.name for v in gaussian.variables])} has no factorised form"
@@ -56,8 +61,12 @@ def obstacle(structure: Structure, settings: Settings) -> str | None:
 
 def propagate(structure: Structure, settings: Settings, rng: np.random.Generator) -> "Propagated":
     if reason := obstacle(structure, settings):
-        algorithm = "Variational message passing" if settings.variational else "Expectation propagation"
-        raise UnsupportedModelError(f'{algorithm} cannot run: {reason}. Use method="auto", or mb.sample.')
+        algorithm = (
+            "Variational message passing" if settings.variational else "Expectation propagation"
+        )
+        raise UnsupportedModelError(
+            f'{algorithm} cannot run: {reason}. Use method="auto", or mb.sample.'
+        )
     with np.errstate(all="ignore"):
         loop = _started(structure, settings, rng)
         if not settings.variational:
@@ -158,7 +167,12 @@ def _iterate(loop: Propagation, settings: Settings) -> tuple[bool, int, list[flo
 
 class Propagated(Solved):
     def __init__(
-        self, loop: Propagation, settings: Settings, converged: bool, iterations: int, bounds: list[float]
+        self,
+        loop: Propagation,
+        settings: Settings,
+        converged: bool,
+        iterations: int,
+        bounds: list[float],
     ) -> None:
         factorised = settings.factorized or isinstance(loop.side, Factorised)
         loopy = loop.solver is not None and not loop.solver.exact
@@ -173,7 +187,9 @@ class Propagated(Solved):
             return estimate if np.isfinite(estimate) else None
 
         method = "vmp" if settings.variational else "ep"
-        super().__init__(loop.structure, loop.beliefs, method + ", factorised" * factorised, False, evidence)
+        super().__init__(
+            loop.structure, loop.beliefs, method + ", factorised" * factorised, False, evidence
+        )
         if loop.solver:
             with np.errstate(all="ignore"):
                 loop.solve_discrete()

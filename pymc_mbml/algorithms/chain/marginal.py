@@ -1,0 +1,94 @@
+"""Metropolis moves of a few variables, with the blocks that depend on them integrated out.
+
+This removes funnels, since a scale moves without regard to where its Gaussian happens to be, and
+jumps between modes. The blocks must be drawn afresh straight afterwards.
+"""
+
+import numpy as np
+
+from pymc_mbml.algorithms.chain.approximation import Approximation
+from pymc_mbml.algorithms.chain.coordinates import Coordinates
+from pymc_mbml.algorithms.chain.proposal import Proposal
+from pymc_mbml.algorithms.chain.walkers import Move, StepSize, Walkers, accepts
+from pymc_mbml.algorithms.collapse import Collapse
+from pymc_mbml.arrays import Array
+
+GOOD_JUMPS = 0.4
+"""The share of accepted jumps above which small steps add nothing."""
+
+
+class MarginalMetropolis(Move):
+    description, passes = "Metropolis, with blocks integrated out", 6
+
+    def __init__(
+        self, coordinates: Coordinates, collapse: Collapse, approximation: Approximation | None
+    ) -> None:
+        self.coordinates, self.collapse = coordinates, collapse
+        self.approximation = approximation if collapse.gaussian else None
+        self.moved = coordinates.features
+        if collapse.gaussian:
+            self.moved = np.r_[self.moved, collapse.gaussian.columns]
+        self.step = StepSize(1.0, 0.3)
+        self.proposal: Proposal | None = None
+        self.history: list[Array] = []
+        self.jumps: list[float] = []
+        self.small_steps = 2
+
+    def __call__(self, walkers: Walkers, rng: np.random.Generator) -> None:
+        features, weights, messages, white = (
+            walkers.features,
+            walkers.weights if not self.collapse.solver else walkers.structure.fixed_weights,
+            None,
+            None,
+        )
+        if self.approximation:
+            belief = self.approximation.belief(features, weights)
+            messages = self.approximation.messages(weights)
+            white = belief.factorisation.whiten(features[belief.block.columns] - belief.mean)
+
+        def density(z: Array) -> tuple[Array, Array]:
+            proposed = features.copy()
+            log_jacobian = self.coordinates.write(proposed, z).sum(axis=0)
+            found = self.collapse(proposed, weights, messages, white)
+            found.features[self.coordinates.features] = proposed[self.coordinates.features]
+            return found.log_density + log_jacobian, found.features[self.moved]
+
+        def attempt(new_z: Array, correction: Array) -> Array:
+            new, values = density(new_z)
+            log_ratio = new - current + correction
+            accepted = accepts(log_ratio, rng)
+            features[self.moved] = np.where(accepted, values, features[self.moved])
+            z[:, accepted], current[accepted] = new_z[:, accepted], new[accepted]
+            return log_ratio
+
+        z = self.coordinates.read(features)
+        current = walkers.memo if self.alone and walkers.memo is not None else density(z)[0]
+        if proposal := self.proposal:
+            new_z = proposal.draw(z.shape[1], rng)
+            log_ratio = attempt(new_z, proposal.log_density(z) - proposal.log_density(new_z))
+            if walkers.tuning:
+                self.jumps.append(np.exp(np.fmin(log_ratio, 0)).mean())
+        for _ in range(self.small_steps):
+            noise = rng.standard_normal(z.shape)
+            shift = self.step(walkers) * (proposal.local @ noise if proposal else noise)
+            self.step.adapt(walkers, attempt(z + shift, 0))
+        if self.alone:
+            walkers.memo = current
+        if walkers.tuning:
+            self.history.append(z)
+
+    def refit(self, walkers: Walkers, rng: np.random.Generator) -> None:
+        self.step.settle()
+        recent = self.history[len(self.history) // 3 :]
+        if not recent and walkers.state.batch > 1:
+            recent = [self.coordinates.read(walkers.features)]
+        if recent:
+            points = np.hstack(recent)
+            before = self.proposal.local if self.proposal else np.eye(len(points))
+            if (points.std(axis=1) > 0).all():
+                self.proposal = Proposal(points, rng)
+                change = np.exp(np.log(np.diag(before) / np.diag(self.proposal.local)).mean())
+                self.step.shared = float(np.clip(self.step.shared * change, 0.05, 3))
+        if self.jumps:
+            self.small_steps = 0 if np.mean(self.jumps[len(self.jumps) // 2 :]) > GOOD_JUMPS else 1
+        self.history, self.jumps = [], []

@@ -1,0 +1,87 @@
+"""Dispersed points to start from."""
+
+from typing import Any
+
+import numpy as np
+
+from pymc_mbml.algorithms.chain.coordinates import Coordinates
+from pymc_mbml.algorithms.chain.kernel import Kernel
+from pymc_mbml.algorithms.chain.walkers import Walkers
+from pymc_mbml.answer import Answer
+from pymc_mbml.arrays import Array
+from pymc_mbml.blocks.structure import Structure
+from pymc_mbml.graph import State
+
+REACH = 6.0
+"""How far from PyMC's initial point a start may lie, in the log or logit of a variable."""
+
+
+def prior_starts(structure: Structure, batch: int, rng: np.random.Generator) -> State:
+    """In turn, draws from the priors and jittered copies of the initial point. The first is that
+    point itself, which the user may have chosen to satisfy constraints."""
+    graph = structure.graph
+    state, initial = graph.blank_state(batch), graph.blank_state(1)
+    state.states[:] = rng.integers(graph.sizes[:, None], size=state.states.shape)
+    with np.errstate(all="ignore"):
+        graph.assign(initial, graph.starts(1, rng, 0))
+        graph.assign(state, graph.starts(batch, rng, 1))
+        for variable in structure.moving:
+            coordinates = Coordinates([variable])
+            centre, z = (
+                np.nan_to_num(coordinates.read(initial.features)),
+                coordinates.read(state.features),
+            )
+            if variable.segment.support != "integer":
+                if variable.segment.support != "real":
+                    z = np.clip(z, centre - REACH, centre + REACH)
+                jittered = (np.arange(batch) % 2 == 0) | ~np.isfinite(z) | (z == centre)
+                z = np.where(jittered, centre + rng.uniform(-1, 1, z.shape), z)
+            z[:, :1] = centre if batch > 1 else z
+            coordinates.write(state.features, z)
+    if batch > 1:
+        for named in graph.discrete:
+            state.states[named.rows, :1] = initial.states[named.rows]
+    return state
+
+
+def dispersed(
+    kernel: Kernel,
+    batch: int,
+    rng: np.random.Generator,
+    guess: Answer | None,
+    chosen: list[dict[str, Any]],
+) -> Walkers:
+    """Half of the walkers start from the best approximation at hand. The others start afar, to
+    find what it has missed, unless the posterior is log-concave and so has one mode."""
+    structure, gaussian = kernel.structure, kernel.structure.gaussian
+    one_mode = (
+        gaussian
+        and not (gaussian.coupled or structure.scoped or structure.others)
+        and all(site.threshold for site in gaussian.sites)
+    )
+    guided: Array = (np.arange(batch) % 4 >= 2) | bool(one_mode)
+    if guess is not None and guided.all():
+        state = guess.draw(batch, rng)
+    else:
+        state = prior_starts(structure, batch, rng)
+        if guess is not None:
+            state.replace(guided, guess.draw(batch, rng))
+    for members, values in zip(
+        np.array_split(np.arange(batch), len(chosen) or 1), chosen, strict=False
+    ):
+        own = state.members(members)
+        structure.graph.assign(
+            own,
+            {name: np.broadcast_to(v, (members.size, *np.shape(v))) for name, v in values.items()},
+        )
+        state.features[:, members], state.states[:, members] = own.features, own.states
+    walkers = Walkers(structure, state)
+    kernel.refit(walkers, rng)
+    if kernel.approximation and guess is None and not any(chosen):
+        with np.errstate(all="ignore"):
+            belief = kernel.approximation.belief(state.features, walkers.weights)
+            columns, usable = belief.block.columns, belief.valid & (np.arange(batch) % 8 > 1)
+            state.features[columns] = np.where(
+                usable, belief.draw(batch, rng), state.features[columns]
+            )
+    return walkers

@@ -1,0 +1,98 @@
+"""Runs a chain until its marginals are known well enough, and measures how well."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from pymc_mbml.algorithms.chain.chain import Chain
+from pymc_mbml.algorithms.notes import Notes
+from pymc_mbml.algorithms.statistics import Statistics
+from pymc_mbml.arrays import Array
+
+TARGET = 0.025
+"""The Monte Carlo error of a mean, in sds, at which the chain may stop."""
+SD_ALLOWANCE = 1.4
+"""An sd is held to 15% where a mean is held to 10%, so it may have this much more error."""
+FINE_TARGET, CHEAP_WORK = 0.01, 3e7
+"""A small model runs on towards a smaller error, while that costs next to nothing."""
+MOST_WORK, LEAST_SWEEPS, MOST_SWEEPS = 4e10, 6_000, 3e6
+LEAST_BLOCKS = 12
+
+
+@dataclass
+class Estimate:
+    """`vector` is the mean of the statistics. `units` turns it, and `error`, into sds."""
+
+    statistics: Statistics
+    vector: Array
+    error: Array
+    units: Array
+    worst: float
+
+
+def _largest_of(errors: Array, freedom: int, cap: float) -> float:
+    """The largest true error, allowing for the luck of the largest among many estimates."""
+    if not errors.size:
+        return 0.0
+    luck = np.sqrt(special.chdtri(freedom, 0.5 / errors.size) / freedom)
+    typical = np.sqrt(np.mean(errors**2))
+    return max(float(errors.max() / np.clip(luck, 1, cap)), float(typical) if cap < np.inf else 0)
+
+
+def _summarise(statistics: Statistics, totals: Array, squares: Array, blocks: int) -> Estimate:
+    """From each walker's sum of block means, and the sum of their squares over all."""
+    batch = totals.shape[1]
+    count, vector = blocks * batch, totals.mean(axis=1) / blocks
+    # Neighbouring blocks are slightly correlated, which the factor allows for.
+    by_block = np.sqrt(1.2 * np.maximum(squares / count - vector**2, 0) / (count - 1))
+    by_walker = (totals / blocks).std(axis=1, ddof=1) / np.sqrt(batch)
+    # A control variate can add noise where a posterior is far from Gaussian.
+    errors = statistics.moments(by_block)
+    plain = errors[2] < 0.7 * errors[0]
+    for each in vector, by_block, by_walker:
+        moments = statistics.moments(each)
+        moments[:2, plain] = moments[2:4, plain]
+    first, second = statistics.moments(vector)[:2]
+    sd = np.sqrt(np.maximum(second - first**2, 1e-300))
+    sd = np.maximum(sd, 1e-14 * abs(statistics.centre[:, 0]))
+    ignored = np.full(2 * sd.size, np.inf)
+    units = np.r_[sd, 2 * SD_ALLOWANCE * sd**2, ignored, sd**3, statistics.discrete_units(vector)]
+    judged = np.r_[: 2 * sd.size, 5 * sd.size : vector.size]
+    by_block, by_walker = (np.nan_to_num(each / units) for each in (by_block, by_walker))
+    worst = max(
+        _largest_of(by_block[judged], count - 1, 1.4),
+        _largest_of(by_walker[judged], batch - 1, np.inf),
+    )
+    return Estimate(statistics, vector, by_block, units, worst)
+
+
+def estimate(chain: Chain, rng: np.random.Generator) -> Estimate | None:
+    """None if the target cannot be met within the budget."""
+    walkers, kernel, batch = chain.walkers, chain.kernel, chain.walkers.state.batch
+    statistics = Statistics(chain.structure, np.median(walkers.features, axis=1, keepdims=True))
+    length = max(3, int(np.ceil(2 * chain.time)))
+    budget = np.clip(MOST_WORK / kernel.work, LEAST_SWEEPS, MOST_SWEEPS)
+    totals, squares, blocks = np.zeros((statistics.size, batch)), np.zeros(statistics.size), 0
+    due = max(2, -(-LEAST_BLOCKS // batch))
+    with np.errstate(all="ignore"):
+        while True:
+            block = np.zeros_like(totals)
+            for _ in range(length):
+                walkers.notes = Notes()
+                kernel.sweep(walkers, rng)
+                statistics.add(block, walkers.state, walkers.notes)
+            walkers.notes = None
+            block /= length
+            totals += block
+            squares += np.einsum("ij,ij->i", block, block)
+            blocks += 1
+            if blocks < due:
+                continue
+            found, sweeps = _summarise(statistics, totals, squares, blocks), blocks * length * batch
+            if found.worst <= (FINE_TARGET if sweeps * kernel.work < CHEAP_WORK else TARGET):
+                return found
+            shortfall = (found.worst / TARGET) ** 2
+            if sweeps > budget or (sweeps > budget / 10 and sweeps * shortfall > 3 * budget):
+                return None
+            due = int(blocks * np.clip(shortfall, 1.15, 2)) + 1

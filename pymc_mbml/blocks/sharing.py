@@ -1,0 +1,86 @@
+"""Which variables are better left to PyMC's samplers."""
+
+from pymc_mbml.blocks.structure import Structure, mask_of_variables
+from pymc_mbml.errors import quoted
+from pymc_mbml.expressions import algebra
+from pymc_mbml.expressions.nodes import Affine, Expression, Mapped, Sum
+from pymc_mbml.expressions.operations import EXP, POWER, PRODUCT
+from pymc_mbml.factors.part import reading
+
+MOST_HYPERPARAMETERS = 12
+
+
+def left_to_pymc(structure: Structure) -> tuple[list[str], str]:
+    """The names, and the reason. We keep a few hyperparameters of our own blocks, and no others."""
+    others = [v for v in structure.others if v.segment.support != "integer" or v.foreign]
+    if not others:
+        return [], ""
+    mask = mask_of_variables(others)
+    foreign = next((variable for variable in others if variable.foreign), None)
+    if foreign is not None:
+        reason = f"'{foreign.name}' is read with {foreign.foreign}"
+    elif bent := _in_curves(structure, mask):
+        reason = (
+            f"{quoted(structure.graph.names_in(bent))} is neither conjugate nor a scale of a block"
+        )
+    elif sum(variable.segment.size for variable in others) > MOST_HYPERPARAMETERS + _multipliers(
+        structure, others
+    ):
+        reason = f"{quoted([v.name for v in others])} has too many elements that are not conjugate"
+    else:
+        return [], ""
+    return structure.graph.names_in(_with_dependants(structure, mask)), reason
+
+
+def _multipliers(structure: Structure, others: list) -> int:
+    """Elements that only multiply a Gaussian, such as the discriminations of test items."""
+    gaussian = structure.gaussian
+    scales = 0
+    for piece in gaussian.sites if gaussian else []:
+        scales |= piece.jacobian.scales.variables if piece.jacobian.scales else 0
+    return sum(
+        v.segment.size
+        for v in others
+        if v.segment.bit & scales and not structure.graph.space.integers & v.segment.bit
+    )
+
+
+def _is_scale(node: Expression, variables: int) -> bool:
+    """Whether it reads the variables only through sums, products and powers of single numbers."""
+    if isinstance(node, Affine) or not node.variables & variables:
+        return True
+    if algebra.is_call(node, EXP) or algebra.is_call(node, POWER):
+        single = len(set(node.fingerprint[:1000].tolist())) <= MOST_HYPERPARAMETERS // 2
+        return single and isinstance(node.children[0], Affine)
+    plain = isinstance(node, Sum | Mapped) or algebra.is_call(node, PRODUCT)
+    return plain and all(_is_scale(child, variables) for child in node.children)
+
+
+def _in_curves(structure: Structure, others: int) -> int:
+    """The variables that shape the data by themselves, or bend a Gaussian's predictor."""
+    blocks, gaussian = sum(block.mask for block in structure.blocks), structure.gaussian
+    bent, attached = 0, 0
+    for factor in structure.graph.factors:
+        variables = factor.expression.variables
+        if variables & blocks:
+            attached |= variables
+        elif factor.sources[0].is_data or factor.scope:
+            bent |= variables & others
+    for piece in gaussian.pieces if gaussian else []:
+        if not _is_scale(piece.predictor, others):
+            bent |= piece.predictor.variables & others
+    return bent or (0 if attached & others else others)
+
+
+def _with_dependants(structure: Structure, mask: int) -> int:
+    """Add the variables that would mix badly if they took turns with those of `mask`."""
+    while True:
+        wider = mask
+        for part in reading(structure.parts, mask):
+            wider |= part.variables if part.expression.children else 0
+        wider &= ~structure.graph.space.integers | mask
+        if structure.gaussian and wider & structure.gaussian.mask:
+            wider |= structure.gaussian.mask
+        if wider == mask:
+            return mask
+        mask = wider

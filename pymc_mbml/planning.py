@@ -1,0 +1,140 @@
+"""What will be done with a model, and why. A plan follows the model's data."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pymc_mbml.algorithms.choice import answer, exact_solver, require_movable
+from pymc_mbml.algorithms.outline import block_lines, route
+from pymc_mbml.algorithms.propagation.run import Settings
+from pymc_mbml.blocks.sharing import left_to_pymc
+from pymc_mbml.blocks.structure import Structure
+from pymc_mbml.errors import UnsupportedModelError, quoted
+from pymc_mbml.lowering.lowered import Lowered
+from pymc_mbml.lowering.model import Lowering
+from pymc_mbml.results.posterior import Posterior
+
+
+@dataclass
+class Share:
+    """Which free variables message passing draws, and which PyMC does."""
+
+    ours: list[str]
+    theirs: list[str]
+    reason: str = ""
+    exact: bool = False
+    blocks: list[tuple[str, list[str]]] = field(default_factory=list)
+    lowered: Any = None
+    structure: Any = None
+
+
+class Plan:
+    """The analysis of a model. Print it to see the blocks, and the method for each.
+
+    It can be run again and again. Each run reads the model's data as they are then, and reuses
+    whatever analysis they leave valid.
+    """
+
+    def __init__(self, model: Any = None) -> None:
+        self.model = pm.modelcontext(model)
+        self._lowerings: dict[frozenset[str], Lowering] = {}
+        self._structures: dict[frozenset[str], Structure] = {}
+
+    def analysis(self, given: frozenset[str] = frozenset()) -> tuple[Lowered, Structure]:
+        """The model as it is now, with the variables `given` set from outside."""
+        if given not in self._lowerings:
+            self._lowerings[given] = Lowering(self.model, given)
+        lowered, previous = self._lowerings[given].current(), self._structures.get(given)
+        if previous is None or previous.graph is not lowered.graph:
+            self._structures[given] = Structure(lowered.graph, given, previous)
+        return lowered, self._structures[given]
+
+    def infer(
+        self,
+        *,
+        method: str = "auto",
+        factorized: bool = False,
+        random_seed: Any = 0,
+        tolerance: float = Settings.tolerance,
+        max_iterations: int = Settings.max_iterations,
+    ) -> Posterior:
+        """The posterior for the model's present data. The options are those of `infer`."""
+        if not (tolerance > 0 and max_iterations >= 1):
+            raise ValueError("tolerance must be positive, and max_iterations at least 1")
+        lowered, structure = self.analysis()
+        rng = np.random.default_rng(random_seed)
+        settings = Settings(
+            factorized=factorized, tolerance=tolerance, max_iterations=max_iterations
+        )
+        seed = int(rng.integers(2**62))
+        return Posterior(lowered, answer(structure, method, settings, rng), seed)
+
+    def sample(self, draws: int = 1000, **options: Any) -> Any:
+        """Draws for the model's present data. The options are those of `sample`."""
+        from pymc_mbml.sampling import sample_plan
+
+        return sample_plan(self, draws, **options)
+
+    def share(self, names: Iterable[str] | None = None) -> Share:
+        """Divide the variables. With `names`, take exactly those or refuse."""
+        free = [variable.name for variable in self.model.free_RVs]
+        if names is not None:
+            return self._share(frozenset(free) - frozenset(names), "they were not asked for")
+        try:
+            given: frozenset[str] = frozenset()
+            reason = ""
+            while True:
+                more, why = left_to_pymc(self.analysis(given)[1])
+                if not more:
+                    return self._share(given, reason)
+                given, reason = given | frozenset(more), reason or why
+                if given.issuperset(set(free) - set(self.analysis()[0].forward_names)):
+                    return Share([], free, reason)
+        except UnsupportedModelError as error:
+            return Share([], free, str(error).partition(" Use mb.sample")[0].rstrip("."))
+
+    def _share(self, given: frozenset[str], reason: str) -> Share:
+        free = [variable.name for variable in self.model.free_RVs]
+        ours, theirs = [n for n in free if n not in given], [n for n in free if n in given]
+        if not ours:
+            return Share([], theirs, reason)
+        lowered, structure = self.analysis(given)
+        require_movable(structure)
+        exact = not given and exact_solver(structure) is not None
+        blocks = block_lines(structure)
+        if lowered.forward_names:
+            blocks.append(("drawn last, from their parents", lowered.forward_names))
+        return Share(ours, theirs, reason if theirs else "", exact, blocks, lowered, structure)
+
+    def __repr__(self) -> str:
+        share, lines = self.share(), ["Message-passing plan"]
+        try:
+            lowered, structure = self.analysis()
+            require_movable(structure)
+        except UnsupportedModelError as error:
+            lines.append(f"infer: refuses. {error}")
+        else:
+            lines += [f"  {quoted(names)}: {method}" for method, names in block_lines(structure)]
+            if lowered.forward_names:
+                lines.append(f"  {quoted(lowered.forward_names)}: drawn last, from their parents")
+            lines.append(f"infer: {route(structure)}")
+        if not share.theirs:
+            drawing = (
+                "independent exact draws" if share.exact else "a Markov chain over these blocks"
+            )
+        else:
+            drawing = f"PyMC draws {quoted(share.theirs) if share.ours else 'everything'}, since {share.reason}"
+        return "\n".join([*lines, f"sample: {drawing}"])
+
+
+def plan(model: Any = None) -> Plan:
+    """Analyse a model, by default the one in context, for printing or for running repeatedly."""
+    return Plan(model)
+
+
+def infer(model: Any = None, **options: Any) -> Posterior:
+    """The posterior of a model as distributions."""
+    return Plan(model).infer(**options)
