@@ -27,6 +27,9 @@ ZERO, ONE = Constant(0.0), Constant(1.0)
 MERGING_REACH = 16
 """How many earlier terms of a sum a new one is compared with."""
 
+SHALLOW = 8
+"""The depth to which expressions are merged node by node, which undoes their sharing."""
+
 
 def expression_of(operand: Operand) -> Expression:
     return operand if isinstance(operand, Expression) else Constant(operand)
@@ -81,7 +84,8 @@ def _merged(first: Term, second: Term) -> Term | None:
         return weight + other_weight, a
     if not (isinstance(a, Apply) and isinstance(b, Apply) and a.operation is b.operation):
         return None
-    if min(weight.size, other_weight.size) > 1 and not ((weight != 0) & (other_weight != 0)).any():
+    apart = min(weight.size, other_weight.size) > 1 and not (weight * other_weight).any()
+    if apart and min(a.depth, b.depth) <= SHALLOW:
         pairs = zip(a.children, b.children, strict=True)
         children = (select(weight != 0, left, right) for left, right in pairs)
         return weight + other_weight, Apply(a.operation, *children)
@@ -196,6 +200,8 @@ def concatenate(pieces: list[Expression], sizes: list[int]) -> Expression:
         return pieces[0]
     if all(isinstance(piece, Affine | Constant) for piece in pieces):
         return _joined_bases(pieces, sizes)
+    if all(sizes) and (joined := _joined_alike(pieces, sizes)):
+        return joined
     half = len(pieces) // 2
     first, second = (
         concatenate(pieces[:half], sizes[:half]),
@@ -209,6 +215,25 @@ def concatenate(pieces: list[Expression], sizes: list[int]) -> Expression:
         take(second, np.maximum(index - split, 0)),
     )
     return select(index < split, first, second)
+
+
+def _joined_alike(pieces: list[Any], sizes: list[int]) -> Expression | None:
+    """Pieces of one form are joined child by child, in one pass however many there are."""
+    forms = {(type(p), getattr(p, "operation", None), len(p.children)) for p in pieces}
+    first = pieces[0]
+    if len(forms) > 1 or not isinstance(first, Apply | Sum) or first.depth > SHALLOW:
+        return None
+    columns = zip(*(piece.children for piece in pieces), strict=True)
+    children: list[Any] = [concatenate(list(column), sizes) for column in columns]
+    if isinstance(first, Apply):
+        return Apply(first.operation, *children)
+    total = [children[0]]
+    for place, child in enumerate(children[1:]):
+        weights = [
+            np.broadcast_to(p.terms[place][0], n) for p, n in zip(pieces, sizes, strict=True)
+        ]
+        total.append(scale(np.concatenate(weights), child))
+    return add(*total)
 
 
 def _joined_bases(pieces: list[Any], sizes: list[int]) -> Expression:

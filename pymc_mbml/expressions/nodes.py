@@ -57,6 +57,10 @@ class Expression:
         return reduce(or_, (child.variables for child in self.children), 0)
 
     @cached_property
+    def depth(self) -> int:
+        return 1 + max((child.depth for child in self.children), default=0)
+
+    @cached_property
     def nodes(self) -> list["Expression"]:
         """This node and all below it, children first."""
         return list(dict.fromkeys([*(n for child in self.children for n in child.nodes), self]))
@@ -241,7 +245,8 @@ class Apply(Expression):
         self.size = common_size([argument.size for argument in arguments])
 
     def _bounds(self) -> Range:
-        return self.operation.bounds(*(child.bounds for child in self.children))
+        limits = self.operation.bounds
+        return limits(*(child.bounds for child in self.children)) if callable(limits) else limits
 
     def _fingerprint(self) -> Array:
         total = np.array([int.from_bytes(self.operation.name.encode()) % (2**61 - 1)], np.uint64)

@@ -24,7 +24,7 @@ class Operation:
     name: str
     function: Callable[..., Array]
     slopes: tuple[Callable[..., Array], ...] = ()
-    bounds: Callable[..., Range] = lambda *_: (np.array([-np.inf]), np.array([np.inf]))
+    bounds: Range | Callable[..., Range] = (np.array([-np.inf]), np.array([np.inf]))
     smooth: bool = True
 
     def slope(self, position: int, result: Array, arguments: list[Array]) -> Array:
@@ -49,8 +49,8 @@ def _increasing(
     return Operation(name, function, (slope,), bounds)
 
 
-def _between(lower: float, upper: float) -> Callable[..., Range]:
-    return lambda *_: (np.array([lower]), np.array([upper]))
+def _between(lower: float, upper: float) -> Range:
+    return np.array([lower], float), np.array([upper], float)
 
 
 def weighted(weight: Array, value: Array) -> Array:

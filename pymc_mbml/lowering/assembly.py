@@ -54,6 +54,7 @@ def _sharing(new: Factor, old: Factor | None) -> Factor:
             node.linear = next((each for each in maps if _equal(each, node.linear)), node.linear)
             node.matrix = node.linear.matrix
     alike = new.scope is old.scope and new.sources == old.sources and new.kinds == old.kinds
+    alike &= new.expression.depth <= linear.SHALLOW
     if alike and _identical(new.expression, old.expression) and np.array_equal(new.kind, old.kind):
         return old
     return new

@@ -29,7 +29,7 @@ from pymc_mbml.lowering.interpreter import (
 from pymc_mbml.lowering.layout import Choices, Layout, Restart, extent_of
 from pymc_mbml.lowering.lowered import Lowered
 from pymc_mbml.lowering.outline import Outline
-from pymc_mbml.lowering.plate import BadParameter, Tensor, elementwise
+from pymc_mbml.lowering.plate import BadParameter, Tensor, TooDeep, elementwise
 from pymc_mbml.lowering.rows import factor_of
 from pymc_mbml.lowering.summands import Summands
 from pymc_mbml.lowering.supports import discrete_range
@@ -37,6 +37,7 @@ from pymc_mbml.lowering.supports import discrete_range
 CAUSES: dict[type, str] = {
     ReadsRandomness: "reads a random value that is no variable of the model, such as a minibatch",
     LatentShape: "reads an array whose length depends on a latent value",
+    TooDeep: "reads a long chain of nonlinear steps",
     NotImplementedError: "uses an operation that has no Python implementation or no log density",
 }
 

@@ -12,6 +12,13 @@ from pymc_mbml.arrays import Array, renumbered
 from pymc_mbml.expressions.linear import take
 from pymc_mbml.expressions.nodes import Constant, Expression
 
+DEEPEST = 100
+"""Levels of nonlinear functions in one expression. Those who read it do so by recursion."""
+
+
+class TooDeep(Exception):
+    """An expression has more than `DEEPEST` levels."""
+
 
 class Unreadable(Exception):
     """An operation has no form as a plate. The message says what it is."""
@@ -169,14 +176,19 @@ def elementwise(function: Callable[..., Expression], *tensors: Tensor) -> Tensor
         plates = [pruned(plate) for plate in plates]
         ports, sizes, places = _joint_ports(plates, len(shape))
     states = prod(sizes)
-    if states > limits.STATES_PER_ROW or (ports and kinds * states > limits.FACTOR_TABLE):
+    # An entry that reads features takes the memory of about ten numbers.
+    entries = kinds * states * (10 if any(plate.pool.variables for plate in plates) else 1)
+    if states > limits.STATES_PER_ROW or (ports and entries > limits.FACTOR_TABLE):
         raise TooWide("a function of too many discrete elements")
     digits = state_digits(tuple(sizes))
     pools = [
         plate.entries(member, strides_of(plate.sizes) @ digits[place])
         for plate, member, place in zip(plates, members, places, strict=True)
     ]
-    return settled(Plate(shape, kind, kinds, function(*pools), tuple(ports), tuple(sizes)))
+    pool = function(*pools)
+    if pool.depth > DEEPEST:
+        raise TooDeep
+    return settled(Plate(shape, kind, kinds, pool, tuple(ports), tuple(sizes)))
 
 
 def pruned(plate: Plate) -> Plate:
