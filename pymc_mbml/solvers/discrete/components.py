@@ -50,14 +50,11 @@ class Components:
 
     def __init__(self, sizes: Array, scopes: list[Scope]) -> None:
         self.sizes, self.scopes = sizes, scopes
-        self.count = sizes.size
-        self.of_element = np.arange(sizes.size, dtype=np.int32)
         anchors = [scope.ports.max(axis=0, initial=-1) for scope in scopes]
-        for first, second in _links(scopes, anchors):
-            ends = self.of_element[first], self.of_element[second]
-            links = sparse.csr_array((np.ones(first.size), ends), shape=(self.count, self.count))
-            self.count, merged = csgraph.connected_components(links, directed=False)
-            self.of_element = merged[self.of_element]
+        links = [np.zeros((2, 0), np.int32)]
+        for slab in _links(scopes, anchors):
+            links[-1:] = _thinned(links[-1]), slab
+        self.count, self.of_element = _connected(np.hstack(links), sizes.size)
         self.of_port = np.append(self.of_element, np.int32(self.count))
         self.of_row = [self.of_port[anchor] for anchor in anchors]
         self.count += 1
@@ -101,24 +98,44 @@ class Components:
             return [{p: slice(0, s.rows) for p, s in enumerate(self.scopes) if s.rows}]
         for plate, labels in enumerate(self.of_row):
             order, starts = grouped(group_of[labels], len(rows))
-            for number in np.flatnonzero(np.diff(starts)):
+            for number in np.flatnonzero(np.diff(starts)).tolist():
                 rows[number][plate] = compact(order[starts[number] : starts[number + 1]])
         return rows[:-1]
 
 
-def _links(scopes: list[Scope], anchors: list[Array]) -> Iterator[tuple[Array, Array]]:
-    """Pairs of elements that suffice to connect the ports of each row, a slab at a time."""
-    firsts, seconds, held = [], [], 0
+def _links(scopes: list[Scope], anchors: list[Array]) -> Iterator[Array]:
+    """Pairs of elements, as (2, pairs), that connect the ports of each row, a slab at a time."""
+    pairs, held = [], 0
     for scope, anchor in zip(scopes, anchors, strict=True):
         for start in range(0, scope.rows if len(scope.sizes) > 1 else 0, SLAB):
             last = anchor[start : start + SLAB]
             for port in scope.ports[:, start : start + SLAB]:
                 linked = np.flatnonzero((port >= 0) & (port < last))
-                firsts.append(port[linked])
-                seconds.append(last[linked])
+                pairs.append(
+                    np.stack([port[linked], last[linked]], dtype=np.int32, casting="unsafe")
+                )
             held += last.size
             if held >= SLAB:
-                yield np.concatenate(firsts), np.concatenate(seconds)
-                firsts, seconds, held = [], [], 0
+                yield np.hstack(pairs)
+                pairs, held = [], 0
     if held:
-        yield np.concatenate(firsts), np.concatenate(seconds)
+        yield np.hstack(pairs)
+
+
+def _connected(links: Array, nodes: int) -> tuple[int, Array]:
+    """The number of components, and that of each node."""
+    graph = sparse.csr_array((np.ones(links.shape[1]), tuple(links)), shape=(nodes, nodes))
+    return csgraph.connected_components(graph, directed=False)
+
+
+def _thinned(links: Array) -> Array:
+    """Links that connect the same elements, with at most one from each."""
+    if not links.size:
+        return links
+    lowest = links.min()
+    nodes = np.arange(lowest, links.max() + 1, dtype=np.int32)
+    count, labels = _connected(links - lowest, nodes.size)
+    leader = np.empty(count, np.int32)
+    leader[labels] = nodes
+    pairs = np.stack([nodes, leader[labels]])
+    return pairs[:, pairs[0] != pairs[1]]

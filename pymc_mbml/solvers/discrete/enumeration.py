@@ -182,10 +182,9 @@ def enumeration(components: Components, chosen: Array, rows: Rows) -> Enumeratio
         room -= examples.size * prod(sizes)
         if room < 0 or examples.size * chosen.size > 16 * role.size + 1_000_000:
             return None
-        joint = 0
+        joint = np.zeros((examples.size, prod(sizes)), np.int32)
         for port, size in zip(scope.ports[:, own][:, examples], scope.sizes, strict=True):
             joint = joint * size + digits[components.place[port]]
-        joint = np.broadcast_to(joint, (examples.size, prod(sizes)))
         outcome = scope.outcome_of[scope.pattern[own][examples, None], joint]
         outcome = outcome.astype(np.uint8 if scope.outcomes <= 256 else np.int32)
         cell = role.astype(np.int32) * np.int32(chosen.size) + number[components.of_row[plate][own]]
@@ -196,13 +195,12 @@ def enumeration(components: Components, chosen: Array, rows: Rows) -> Enumeratio
 def _roles(scope: Scope, rows: Any, place: Array, places: int) -> tuple[Array, Array]:
     """One row of each role, and the role of every row."""
     codes, bound = scope.pattern[rows].astype(np.int64), len(scope.outcome_of)
-    digit = place + 1
     for port in scope.ports[:, rows]:
         if bound > 2**40:
             distinct, codes = renumbered(codes, bound)
             bound = distinct.size
         codes *= places + 1
-        codes += digit[port]
+        codes += place.take(port) + 1
         bound *= places + 1
     distinct, role = renumbered(codes, bound)
     examples = np.empty(distinct.size, int)

@@ -24,7 +24,7 @@ PART_SIZE = 2**22
 def parts_of(components: Components, factorized: bool) -> list[Part]:
     """Parts that between them hold every element and every row."""
     used = (components.lengths > 0) | (components.row_counts > 0)
-    loopy = used & ~components.is_tree & (components.lengths > 0) if factorized else used & False
+    loopy = ~components.is_tree & (components.lengths > 0) if factorized else np.zeros_like(used)
     left = used & ~loopy
     parts: list[Part] = []
     groups = _small_groups(components, left)

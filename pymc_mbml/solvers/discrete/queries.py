@@ -42,8 +42,8 @@ def across_components(
     for number, leader in enumerate(leaders.T[examples]):
         rows = np.flatnonzero(split == number)
         joint = np.ones((*scope.sizes, rows.size, batch))
-        for port in np.flatnonzero(leader < 0):
-            np.moveaxis(joint, port, 0)[1:] = 0
+        for unread in np.flatnonzero(leader < 0):
+            np.moveaxis(joint, unread, 0)[1:] = 0
         for first in np.unique(leader[leader >= 0]):
             together = leader == first
             ports, sizes = scope.ports[together][:, rows], np.array(scope.sizes)[together]

@@ -4,7 +4,8 @@ Clique c holds element c and its separator, the later elements `indices[indptr[c
 Its state is `separator state * sizes[c] + own state`. Its *terms* are rows and messages from
 children: those from `bounds[2c]` read element c alone, and those from `bounds[2c + 1]` read more.
 In state i, term t has the value `values[sources[t] + maps[map_starts[t] + i]]`, where i is the own
-state for the first sort and the clique's state for the second.
+state for the first sort and the clique's state for the second. Indices are unsigned, which spares
+the compiled loops a test for negative ones.
 """
 
 import math
@@ -130,19 +131,17 @@ def pass_upward(
             for s in range(height):
                 total, line = 0.0, np.uint32(s * size)
                 for x in range(size):
-                    before, term = values[own + x], np.uint64(wide)
+                    before, slot = values[own + x], np.uint64(wide)
                     value = values[source + maps[start + line + x]] if wide < last else unit
                     while True:  # most cliques have one such term, which is looked up once
                         weight = before + value if in_logs else before * value
                         if not in_logs and weight < TINY and before > 0 and value > 0:
                             return False
-                        term += np.uint64(1)
-                        if term >= last:
+                        slot += np.uint64(1)
+                        if slot >= last:
                             break
-                        before, value = (
-                            weight,
-                            values[sources[term] + maps[map_starts[term] + line + x]],
-                        )
+                        before = weight
+                        value = values[sources[slot] + maps[map_starts[slot] + line + x]]
                     work[x] = weight
                     total += weight
                 if in_logs:

@@ -16,7 +16,7 @@ def ring(length):
 
 
 def test_the_quiz_with_a_loop_gives_the_books_values(either_form):
-    """Two skills, and the answers right, wrong, wrong, wrong to questions on C#, SQL, both, both."""
+    """Questions need C#, SQL, both and both. Only the first is answered correctly."""
     factors = [factor([0, 1], (2,), kind=[0, 1]), factor([[0, 0], [1, 1]], (2, 2))]
     tables = [log_table([0.2, 0.9, 0.8, 0.1]), log_table([0.8, 0.8, 0.8, 0.1])]
     for factorized, expected in (False, [0.800, 0.024]), (True, [0.809, 0.010]):
