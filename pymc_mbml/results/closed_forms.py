@@ -11,6 +11,7 @@ import numpy as np
 from pymc_mbml.answer import Answer, Moments
 from pymc_mbml.arrays import Array
 from pymc_mbml.expressions.evaluation import evaluate
+from pymc_mbml.expressions.linear import take
 from pymc_mbml.expressions.nodes import Affine, Constant, Expression, Mapped
 from pymc_mbml.families import Discrete, Gamma, Gaussian, InverseGamma, Mixture
 from pymc_mbml.graph import Factor, FactorGraph
@@ -100,6 +101,14 @@ class ClosedForms:
         if isinstance(expression, Constant):
             values = expression.offset[table.kind]
             return None if np.isnan(values).any() else Gaussian(values, 0.0)
+        if isinstance(expression, Affine) and not (varies := expression.counts > 0).all():
+            # Asked apart from the constants, the other rows may be seen to be Gaussian.
+            part = self._continuous(
+                _plain_table(table, take(expression, np.flatnonzero(varies))), False
+            )
+            places = np.where(varies, np.cumsum(varies) - 1, -1)[table.kind]
+            constants = np.broadcast_to(expression.offset, expression.size)[table.kind]
+            return part and with_constants(part, places, constants)
         rows = self.answer.linear(table) or self._reciprocals(table)
         return self._integrated(table) if rows is None and integrate else rows
 
@@ -158,18 +167,19 @@ def _plain_table(table: Factor, expression: Expression) -> Factor:
     return Factor([source], np.arange(expression.size), expression.size, expression)
 
 
-def joined_with_observed(part: Any, places: Array, observed: Array) -> Any:
-    """The rows that are `part[places]` where `places` is not negative, and `observed` elsewhere."""
-    missing = places >= 0
+def with_constants(part: Any, places: Array, constants: Array) -> Any:
+    """The rows that are `part[places]` where `places` is not negative, and `constants` elsewhere."""
+    varies = places >= 0
     if isinstance(part, Discrete):
-        values = np.union1d(part.values, observed[~missing])
+        values = np.union1d(part.values, constants[~varies])
         if fits_table(values.size, places.size):
-            p = ((values[:, None] == observed) & ~missing).astype(float)
-            cells = np.ix_(np.searchsorted(values, part.values), missing)
-            p[cells] = part.p.reshape(-1, part.values.size)[places[missing]].T
+            p = ((values[:, None] == constants) & ~varies).astype(float)
+            cells = np.ix_(np.searchsorted(values, part.values), varies)
+            p[cells] = part.p.reshape(-1, part.values.size)[places[varies]].T
             return Discrete(p.T, values)
-    mean = np.where(missing, np.ravel(part.mean())[places], observed)
-    variance = np.where(missing, np.ravel(part.var())[places], 0.0)
+    moments = moments_of(part)
+    mean = np.where(varies, np.ravel(moments.mean)[places], constants)
+    variance = np.where(varies, np.ravel(moments.variance)[places], 0.0)
     if isinstance(part, Gaussian):
         return Gaussian(mean, variance=variance)
     return Moments(mean, variance)

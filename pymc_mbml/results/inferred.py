@@ -14,7 +14,7 @@ from pymc_mbml.graph import DiscreteVariable, Factor, Variable
 from pymc_mbml.lowering.evaluator import Batch
 from pymc_mbml.lowering.lowered import Lowered
 from pymc_mbml.lowering.supports import continuous_support
-from pymc_mbml.results.closed_forms import ClosedForms, joined_with_observed
+from pymc_mbml.results.closed_forms import ClosedForms, with_constants
 from pymc_mbml.results.draws import Draws
 from pymc_mbml.results.estimates import Domain, estimated
 
@@ -127,7 +127,7 @@ class Inferred:
         evaluator = self.lowered.evaluator(self.lowered.graph.blank_state(2))
         evaluator.known[named[f"{name}_unobserved"]] = Batch(fillings)
         observed, counted = evaluator.batched(named[name]).reshape(2, -1)
-        return joined_with_observed(part, (counted - observed).astype(int) - 1, observed)
+        return with_constants(part, (counted - observed).astype(int) - 1, observed)
 
 
 def _domain_of(variable: Variable) -> Domain:
