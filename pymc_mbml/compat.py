@@ -73,7 +73,7 @@ def set_group(idata: InferenceData, name: str, values: xr.Dataset) -> None:
 
 
 def statistics() -> Any:
-    """The module that has ArviZ's `ess`, `rhat` and `mcse`."""
+    """The module that has ArviZ's `ess` and `rhat`."""
     return import_module("arviz_stats" if PYMC_6 else "arviz")
 
 

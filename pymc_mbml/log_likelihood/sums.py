@@ -43,7 +43,7 @@ class UnitSums:
         self.numbers_per_draw = sum(adder.shape[0] for adder in self.adders.values())
 
     def _tables(self, factor: Factor, rows: Array) -> list[tuple[Slots, Array, Array]]:
-        """Rows grouped by the slots they read, with the entry (states, rows) of each joint state."""
+        """Rows grouped by the slots they read, with their entries as (joint states, rows)."""
         scope, kind = factor.scope, factor.kind.astype(np.int64)
         if not rows.size:
             return []

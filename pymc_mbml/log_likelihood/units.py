@@ -73,9 +73,9 @@ class Units:
                 self.of_element[port[unclaimed]] = units[unclaimed]  # components of a mixture
                 if (shared := (port >= 0) & ~barren & (self.of_element[port] != units)).any():
                     raise UnsupportedModelError(
-                        f"'{factor.name_of_row(int(shared.argmax()))}' joins the discrete variables "
-                        f"of more than one '{self.dimension}', so they cannot be summed out for "
-                        "each apart. Use pm.compute_log_likelihood, which conditions on them."
+                        f"'{factor.name_of_row(int(shared.argmax()))}' joins the discrete "
+                        f"variables of more than one '{self.dimension}', so they cannot be summed "
+                        "out apart. Use pm.compute_log_likelihood, which conditions on them."
                     )
         return units
 

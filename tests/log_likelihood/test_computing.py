@@ -163,7 +163,9 @@ def test_the_group_is_replaced_and_loo_reads_it():
 def test_people_who_share_a_factor_are_refused():
     with mixture(True) as model:
         pm.Potential("neighbours", model["kind"][1:] * model["kind"][:-1])
-    with pytest.raises(UnsupportedModelError, match="'neighbours' joins .* more than one 'person'"):
+    with pytest.raises(
+        UnsupportedModelError, match=r"'neighbours' joins .* more than one 'person'"
+    ):
         computed(draws_of(weight=(), mu=(2,))[1], model)
 
 
@@ -176,9 +178,9 @@ def test_an_unbounded_latent_is_refused():
 
 def test_bad_input_is_named():
     _, idata = draws_of(rate=(), guess=(5,))
-    with pytest.raises(ValueError, match="no dimension 'people'. It has 'person'"):
+    with pytest.raises(ValueError, match=r"no dimension 'people'. It has 'person'"):
         compute_log_likelihood(idata, over="people", model=quiz())
-    with pytest.raises(ValueError, match="'skill' is discrete .* but no dims"):
+    with pytest.raises(ValueError, match=r"'skill' is discrete .* but no dims"):
         computed(idata, quiz(dims=None))
     with pytest.raises(ValueError, match="needs draws of 'guess'"):
         computed(draws_of(rate=())[1], quiz())

@@ -1,0 +1,114 @@
+"""Decides who samples what: message passing alone, beside PyMC's samplers, or PyMC alone."""
+
+from typing import Any
+
+import pymc as pm
+from pymc.step_methods.compound import flatten_steps
+
+from pymc_mbml.compat import InferenceData
+from pymc_mbml.errors import UnsupportedModelError
+from pymc_mbml.planning import Plan
+from pymc_mbml.sampling.direct import can_sample_directly, sample_directly
+from pymc_mbml.sampling.hybrid import needs_nuts_alone, sample_with_step
+from pymc_mbml.sampling.options import (
+    FOR_PYMC,
+    Options,
+    checked,
+    log,
+    step_names,
+    stored_names,
+    without_idle,
+)
+from pymc_mbml.sampling.storage import require_room
+from pymc_mbml.step import MessagePassing
+
+CHAINS = 4
+
+
+def sample(
+    draws: int = 1000,
+    *,
+    chains: int | None = CHAINS,
+    random_seed: Any = None,
+    model: Any = None,
+    **options: Any,
+) -> InferenceData:
+    """Draw from the posterior, in place of `pm.sample`.
+
+    Draws are independent where message passing is exact, and otherwise a Markov chain on the true
+    posterior. PyMC's samplers get the variables that message passing cannot handle.
+
+    Args:
+        draws: The number of draws in each chain.
+        chains: The number of chains.
+        random_seed: Whatever `pm.sample` takes. The same seed gives the same draws.
+        model: The model. By default, that of the enclosing `with` block.
+        **options: Any other argument of `pm.sample`. Message passing chooses how long to tune, so
+            `tune` is only a minimum for it. What `var_names` leaves out is neither stored nor
+            computed. Arguments for NUTS reach PyMC's part, and are logged as having no effect
+            if there is none.
+
+    Returns:
+        What `pm.sample` returns. After Ctrl-C, the draws made so far.
+
+    Raises:
+        UnsupportedModelError: If the draws would not fit in memory.
+    """
+    return sample_plan(Plan(model), draws, chains=chains, random_seed=random_seed, **options)
+
+
+def sample_plan(plan: Plan, draws: int = 1000, **given: Any) -> InferenceData:
+    """`sample`, for a model that has been planned."""
+    model = plan.model
+    given["chains"] = CHAINS if given.get("chains") is None else given["chains"]
+
+    def report(line: str) -> None:
+        if not given.get("quiet"):
+            log.info(line)
+
+    share, reason = _share(plan, given)
+    if share is None:
+        report(f"PyMC samples the whole model. {reason}".strip())
+        return pm.sample(draws, model=model, **given)
+
+    options = checked(draws, given)
+    names = stored_names(model, options.get("var_names"))
+    if "var_names" in options:
+        options["var_names"] = names
+    if "trace" not in options:
+        require_room(share.lowered, names, options["chains"], draws)
+    report("Message passing")
+    for method, block in share.blocks:
+        report(f">{method}: [{', '.join(block)}]")
+    if share.theirs:
+        report(f"Left to PyMC: [{', '.join(share.theirs)}]")
+    elif can_sample_directly(draws, options):
+        return sample_directly(share, draws, names, without_idle(options, FOR_PYMC | step_names()))
+    return sample_with_step(plan, share, draws, options)
+
+
+def _share(plan: Plan, options: Options) -> tuple[Any, str]:
+    """The division of the work, or None and the reason that message passing has no part."""
+    steps = options.get("step")
+    steps = [] if steps is None else steps if isinstance(steps, list | tuple) else [steps]
+    steps = [each for step in steps for each in flatten_steps(step)]
+    if any(isinstance(step, MessagePassing) for step in steps):
+        return None, "It runs the message-passing step that it was given."
+    share = plan.share()
+    taken = {value for step in steps for value in step.vars}
+    ours = [name for name in share.ours if plan.model.rvs_to_values[plan.model[name]] not in taken]
+    if not ours:
+        return None, "The given steps have all the rest." if share.ours else share.reason
+    if len(ours) < len(share.ours):
+        try:
+            share = plan.share(ours)
+        except UnsupportedModelError:
+            return None, "Message passing cannot sample what the given steps leave."
+    if share.theirs and (option := needs_nuts_alone(options)):
+        if plan.model.discrete_value_vars or steps:
+            raise ValueError(
+                f"{option} needs NUTS to sample every variable, which a discrete variable or a "
+                "given step rules out. Without it, PyMC's NUTS runs beside message passing."
+            )
+        return None, f"{option} cannot run beside message passing."
+    return share, ""

@@ -1,0 +1,127 @@
+import logging
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from pymc.logprob.transforms import Transform
+from scipy import stats
+
+import pymc_mbml as mb
+
+QUICK = {"draws": 5, "chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}
+QUICK["compute_convergence_checks"] = False
+
+
+class Halved(Transform):
+    """A transform that message passing does not know, so that its variable goes to PyMC."""
+
+    name, ndim_supp = "halved", 0
+
+    def forward(self, value, *inputs):
+        return value / 2
+
+    def backward(self, value, *inputs):
+        return value * 2
+
+    def log_jac_det(self, value, *inputs):
+        return pt.full_like(value, np.log(2))
+
+
+def switched():
+    with pm.Model() as model:
+        level = pm.Normal("level", pm.Bernoulli("on", 0.3), transform=Halved())
+        pm.Normal("seen", level, observed=2.0)
+    return model
+
+
+def coin():
+    with pm.Model() as model:
+        pm.Binomial("heads", 10, pm.Beta("bias", 1, 1), observed=7)
+    return model
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """What `pm.sample` is called with, without running it."""
+    seen = []
+    monkeypatch.setattr(pm, "sample", lambda draws, **options: seen.append(options) or "result")
+    return seen
+
+
+def test_a_hybrid_has_the_right_posterior_and_nuts_statistics(caplog):
+    with caplog.at_level(logging.INFO, "pymc"):
+        idata = mb.sample(model=switched(), tune=100, **QUICK | {"draws": 400})
+    weights = np.array([0.7, 0.3]) * stats.norm.pdf(2, [0, 1], np.sqrt(2))
+    on, level = (idata.posterior[name].values for name in ("on", "level"))
+    assert on.mean() == pytest.approx(weights[1] / weights.sum(), abs=0.08)
+    assert (level - on / 2).mean() == pytest.approx(1, abs=0.15)
+    lp = stats.bernoulli.logpmf(on, 0.3) + stats.norm.logpdf([level - on, 2 - level]).sum(axis=0)
+    np.testing.assert_allclose(idata.sample_stats["lp"], lp + np.log(2), rtol=1e-6)
+    assert "Left to PyMC: [level]" in caplog.text and "NUTS: [level]" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore:QuadPotentialFullAdapt")
+@pytest.mark.parametrize(
+    ("init", "potential"),
+    [
+        ("adapt_diag", "QuadPotentialDiagAdapt"),
+        ("jitter+adapt_full", "QuadPotentialFullAdapt"),
+        ("jitter+adapt_diag_grad", "QuadPotentialDiagAdaptExp"),
+    ],
+)
+def test_options_reach_nuts(init, potential, monkeypatch):
+    astep, seen = pm.NUTS.astep, []
+    monkeypatch.setattr(pm.NUTS, "astep", lambda s, q: seen.append((s, q.data[0])) or astep(s, q))
+    mb.sample(model=switched(), tune=2, target_accept=0.93, max_treedepth=4, init=init, **QUICK)
+    (nuts, first), (_, second) = seen[0], seen[7]
+    assert (nuts.target_accept, nuts.max_treedepth) == (0.93, 4)
+    assert type(nuts.potential).__name__ == potential
+    assert (first != second) == init.startswith("jitter")
+
+
+@pytest.mark.parametrize("option", [{"nuts_sampler": "nutpie"}, {"init": "advi"}])
+def test_options_that_need_nuts_alone_get_it_or_an_error(option, calls):
+    with pytest.raises(ValueError, match="needs NUTS to sample every variable"):
+        mb.sample(model=switched(), **option)
+    with coin() as model:
+        pm.Normal("seen", pm.Normal("level", transform=Halved()), observed=2.0)
+    assert mb.sample(model=model, **option) == "result"
+    assert calls == [option | {"model": model, "chains": 4, "random_seed": None}]
+
+
+def test_a_model_with_nothing_for_us_goes_to_pymc_unchanged(calls):
+    import pymc.dims as pmd
+
+    with pm.Model(coords={"row": range(2)}) as model:
+        pmd.Normal("x", dims="row")
+    options = {"model": model, "chains": 3, "random_seed": 1, "init": "map", "target_accept": 0.9}
+    assert mb.sample(**options) == "result"
+    assert calls == [options]
+
+
+def test_a_given_step_keeps_its_variables():
+    with switched() as model:
+        idata = mb.sample(step=pm.Metropolis([model["level"]]), tune=2, target_accept=0.9, **QUICK)
+    assert "accepted" in idata.sample_stats and "tree_depth" not in idata.sample_stats
+
+
+def test_options_that_need_pymcs_loop_are_honoured():
+    seen = []
+    idata = mb.sample(
+        model=coin(),
+        tune=3,
+        discard_tuned_samples=False,
+        callback=lambda trace, draw: seen.append(draw.tuning),
+        idata_kwargs={"include_transformed": True},
+        **QUICK,
+    )
+    assert seen == 2 * ([True] * 3 + [False] * 5)
+    assert idata.warmup_posterior["bias"].shape == (2, 3)
+    bias = idata.posterior["bias"]
+    np.testing.assert_allclose(idata.posterior["bias_logodds__"], np.log(bias / (1 - bias)))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_multitrace_is_returned_on_request():
+    assert mb.sample(model=coin(), return_inferencedata=False, **QUICK)["bias"].shape == (10,)
