@@ -69,7 +69,8 @@ def of_draws(
         found = _diagnostics((flat[..., varies] - mean[varies]) / sd[varies])
         found[:, :2] *= sd[varies, None]
         summary.loc[varies, DIAGNOSTICS] = found
-    divergences = compat.group(idata, "sample_stats").get("diverging", 0)
+    statistics = compat.group(idata, "sample_stats") if "sample_stats" in idata else {}
+    divergences = statistics.get("diverging", 0)
     return Estimates(label, draws, summary, seconds, int(np.sum(divergences)))
 
 
