@@ -81,7 +81,8 @@ class ClosedForms:
         if table.scope is None:
             return self._continuous(table, integrate)
         if table.expression.variables and not self._discrete_part_is_independent():
-            return None
+            switching = getattr(self.answer, "switching", None)
+            return switching and switching(table)
         entries = self._continuous(_plain_table(table, table.expression), integrate)
         weights = None if entries is None else self.answer.outcomes(table)
         if weights is None:
@@ -168,7 +169,7 @@ def _plain_table(table: Factor, expression: Expression) -> Factor:
 
 
 def with_constants(part: Any, places: Array, constants: Array) -> Any:
-    """The rows that are `part[places]` where `places` is not negative, and `constants` elsewhere."""
+    """Rows that are `part[places]` where `places` is not negative, and `constants` elsewhere."""
     varies = places >= 0
     if isinstance(part, Discrete):
         values = np.union1d(part.values, constants[~varies])
