@@ -79,6 +79,17 @@ class Enumerated(Solved):
         spread = ((mean - centre[:, None]) ** 2 + variance) @ self.shares
         return Moments(centre.reshape(shape), spread.reshape(shape))
 
+    def linear(self, table: Factor) -> Any:
+        if table.scope is None:
+            return super().linear(table)
+        if table.expression.size * self.shares.size > 10 * limits.ENUMERATION_WORK:
+            return None
+        if (found := self._linear_moments(table.expression)) is None:
+            return None
+        entries = table.entries(self.states)
+        mean, variance = (np.take_along_axis(each, entries, axis=0) for each in found)
+        return self._moments(mean, variance, table.kind.shape)
+
     def probabilities(self, variable: DiscreteVariable) -> Array:
         rows = self.states[variable.rows]
         return np.stack([summed_by(row, self.shares, variable.states) for row in rows], axis=1)

@@ -87,38 +87,42 @@ class Solved(Answer):
         return self._normal(belief.mean[elements], belief.variances()[elements], variable.shape)
 
     def linear(self, table: Factor) -> Any:
-        found = self._linear(table.expression, (table.expression.size,))
+        found = None if table.scope else self._linear(table.expression, (table.expression.size,))
         if found is None:
             return None
         if isinstance(found, families.Gaussian):
             return found[table.kind]
-        mean, variance = (
-            (found.mean, found.variance)
-            if isinstance(found, Moments)
-            else (found.mean(), found.var())
-        )
-        return Moments(mean[table.kind], variance[table.kind])
+        if not isinstance(found, Moments):
+            found = Moments(found.mean(), found.var())
+        return Moments(found.mean[table.kind], found.variance[table.kind])
 
     def _linear(self, expression: Expression, shape: tuple[int, ...]) -> Any:
-        if isinstance(expression, Constant):
-            return Moments(
-                np.broadcast_to(expression.offset, expression.size).reshape(shape), np.zeros(shape)
-            )
-        if not isinstance(expression, Affine):
+        found, belief = self._linear_moments(expression), self.solutions.gaussian
+        if found is None:
             return None
-        matrix, belief = expression.matrix, self.solutions.gaussian
-        mean, variance, read = expression.offset[:, None], np.zeros((1, 1)), 0
-        if belief is not None and expression.variables & belief.block.mask:
-            own = matrix[:, belief.block.columns]
-            mean, variance, read = mean + own @ belief.mean, belief.linear_variances(own), own.nnz
-            if read == matrix.nnz and (variance > 0).all():
-                return self._normal(mean, variance, shape)
-        for block, parameters in self.solutions.conjugates.items():
-            if expression.variables & block.mask:
-                own = matrix[:, block.values]
-                own_mean, own_variance = _conjugate_sums(block, parameters, own)
-                mean, variance, read = mean + own_mean, variance + own_variance, read + own.nnz
-        return self._moments(mean, variance, shape) if read == matrix.nnz else None
+        if belief and not expression.variables & ~belief.block.mask and (found[1] > 0).all():
+            return self._normal(*found, shape)
+        return self._moments(*found, shape)
+
+    def _linear_moments(self, expression: Expression) -> tuple[Array, Array] | None:
+        """The mean and variance of each row, for each member of the batch."""
+        if not isinstance(expression, Affine | Constant):
+            return None
+        mean, belief = expression.offset[:, None], self.solutions.gaussian
+        variance, unread = np.zeros((expression.size, 1)), 0
+        if isinstance(expression, Affine):
+            matrix, unread = expression.matrix, expression.matrix.nnz
+            if belief is not None and expression.variables & belief.block.mask:
+                own = matrix[:, belief.block.columns]
+                mean, variance = mean + own @ belief.mean, belief.linear_variances(own)
+                unread -= own.nnz
+            for block, parameters in self.solutions.conjugates.items():
+                if expression.variables & block.mask:
+                    own = matrix[:, block.values]
+                    own_mean, own_variance = _conjugate_sums(block, parameters, own)
+                    mean, variance = mean + own_mean, variance + own_variance
+                    unread -= own.nnz
+        return None if unread else np.broadcast_arrays(mean, variance)
 
     def _moments(self, mean: Array, variance: Array, shape: tuple[int, ...]) -> Moments:
         return Moments(mean[:, 0].reshape(shape), variance[:, 0].reshape(shape))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from scipy import sparse
@@ -9,7 +10,7 @@ from scipy import sparse
 from pymc_mbml.arrays import Array, Sparse, renumbered, row_numbers, scaled_rows
 from pymc_mbml.expressions import algebra, linear
 from pymc_mbml.expressions.evaluation import evaluate
-from pymc_mbml.expressions.nodes import Affine, Expression, Mapped, Sum
+from pymc_mbml.expressions.nodes import Affine, Apply, Expression, Mapped, Sum
 from pymc_mbml.expressions.operations import PRODUCT
 from pymc_mbml.solvers.gaussian import Design
 
@@ -36,6 +37,26 @@ def is_linear(expression: Expression, variables: int) -> bool:
     if curved(expression) & variables:
         return False
     return not any(a & variables and b & variables for a, b in products(expression))
+
+
+def regrouped(expression: Expression, variables: int) -> Expression:
+    """The same function, with the linear terms of each nonlinear sum gathered into one."""
+    if not expression.variables & variables or is_linear(expression, variables):
+        return expression
+    if isinstance(expression, Apply):
+        children = [regrouped(child, variables) for child in expression.children]
+        unchanged = all(a is b for a, b in zip(children, expression.children, strict=True))
+        return expression if unchanged else Apply(expression.operation, *children)
+    if not isinstance(expression, Sum):
+        return expression
+    base, terms = expression.base, [(w, regrouped(n, variables)) for w, n in expression.terms]
+    straight = [bool(n.variables & variables) and is_linear(n, variables) for _, n in terms]
+    in_base = bool(base.variables & variables)
+    if sum(straight) + in_base < 2:
+        return Sum(base, terms)
+    gathered = Sum(base if in_base else linear.ZERO, list(compress(terms, straight)))
+    others = [term for term, is_straight in zip(terms, straight, strict=True) if not is_straight]
+    return Sum(linear.ZERO if in_base else base, [(np.ones(1), gathered), *others])
 
 
 def linear_leaves(expression: Expression, variables: int) -> list[Expression]:

@@ -10,7 +10,7 @@ from pymc_mbml.expressions import linear
 from pymc_mbml.expressions.evaluation import evaluate
 from pymc_mbml.expressions.nodes import Apply, Expression, Mapped, Opaque
 from pymc_mbml.expressions.operations import PROBIT, STEP, Operation
-from pymc_mbml.factors.linearity import Jacobian, jacobian, linear_leaves
+from pymc_mbml.factors.linearity import Jacobian, jacobian, linear_leaves, regrouped
 from pymc_mbml.factors.part import Part
 from pymc_mbml.factors.quadrature import Likelihood, Quadrature
 from pymc_mbml.factors.threshold import Threshold
@@ -89,6 +89,7 @@ class Site:
 
 def site_of(part: Part, variables: int, columns: Array) -> Site | None:
     """None if some entry reads the Gaussian through more than one predictor."""
+    part = part.within(None, regrouped(part.expression, variables))
     expression, size = part.expression, part.expression.size
     leaves = linear_leaves(expression, variables)
     below = {node for leaf in leaves for node in leaf.nodes}

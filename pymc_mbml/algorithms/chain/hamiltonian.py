@@ -37,11 +37,13 @@ class Hamiltonian(Move):
     def __init__(self, coordinates: Coordinates, parts: list[Part]) -> None:
         self.coordinates, self.parts = coordinates, reading(parts, coordinates.mask)
         self.step = StepSize(0.5, 0.75, QUARTER_TURN)
-        self.real = [
-            (each.segment.columns(), span)
-            for each, span in zip(coordinates.maps, coordinates.spans, strict=True)
-            if each.segment.support == "real" and is_smooth_in(self.parts, each.segment.bit)
-        ]
+        # Stein's identity holds only along coordinates in which the density has no jumps.
+        self.smooth, self.real = np.zeros((coordinates.size, 1)), []
+        for each, span in zip(coordinates.maps, coordinates.spans, strict=True):
+            if is_smooth_in(self.parts, each.segment.bit):
+                self.smooth[span] = 1
+                if each.segment.support == "real":
+                    self.real.append((each.segment.columns(), span))
 
     @property
     def passes(self) -> float:  # type: ignore[override]
@@ -95,7 +97,10 @@ class Hamiltonian(Move):
         if walkers.tuning:
             self.record(z, slope)
         if walkers.notes is not None and self.real:
-            estimate, variance = z + factorisation.solve(slope), factorisation.variances()
+            estimate, variance = (
+                z + factorisation.solve(slope * self.smooth),
+                factorisation.variances(),
+            )
             for columns, span in self.real:
                 walkers.notes.add(columns, estimate[span], variance[span], z[span])
 
