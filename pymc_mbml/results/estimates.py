@@ -18,6 +18,9 @@ from pymc_mbml.results.smoothed import Smoothed
 HELD = 20_000_000
 """Numbers in the sorted draws, or the table of probabilities, of one variable."""
 
+SHARED = 500_000
+"""Numbers in the draws of one variable that are kept, to serve both moments and quantiles."""
+
 
 @dataclass
 class Domain:
@@ -84,12 +87,21 @@ def estimated(name: str, domain: Domain, draws: Draws, moments: Moments | None) 
     size = prod(domain.shape)
     count = draws.count(size)
 
+    kept: list[Array] = []
+
+    def chunks(wanted: int = count) -> Iterable[Array]:
+        if count * size > SHARED:
+            return draws.chunks(name, size, wanted)
+        if not kept:
+            kept[:] = [np.array(chunk) for chunk in draws.chunks(name, size, count)]
+        return kept
+
     def tallied() -> Discrete | None:
-        return _tally(draws.chunks(name, size, count), domain) if domain.discrete else None
+        return _tally(chunks(), domain) if domain.discrete else None
 
     def smoothed() -> Smoothed:
         held = min(count, max(HELD // size, 100))
-        values = np.concatenate(list(draws.chunks(name, size, held)), dtype=float)
+        values = np.concatenate(list(chunks(held)), dtype=float)
         knots = int(np.clip(HELD // 10 // size, 21, 201))
         form = Smoothed.from_draws(values, knots, domain.lower, domain.upper)
         return form.matching(estimate.moments) if moments or held < count else form
@@ -97,7 +109,7 @@ def estimated(name: str, domain: Domain, draws: Draws, moments: Moments | None) 
     if moments is not None:
         estimate = Estimate(domain.shape, lambda: moments, lambda: tallied() or smoothed())
         return estimate
-    estimate = Estimate(domain.shape, lambda: _moments(draws.chunks(name, size, count)), smoothed)
+    estimate = Estimate(domain.shape, lambda: _moments(chunks()), smoothed)
     return tallied() or estimate
 
 

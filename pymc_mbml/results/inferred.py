@@ -17,6 +17,7 @@ from pymc_mbml.lowering.supports import continuous_support
 from pymc_mbml.results.closed_forms import ClosedForms, with_constants
 from pymc_mbml.results.draws import Draws
 from pymc_mbml.results.estimates import Domain, estimated
+from pymc_mbml.results.labels import flat_labels
 
 
 class Inferred:
@@ -25,7 +26,8 @@ class Inferred:
     def __init__(self, lowered: Lowered, answer: Answer, seed: int) -> None:
         self.lowered, self.answer, self.seed = lowered, answer, seed
         self.names, self.free_names = lowered.names, lowered.free_names
-        self.coords, self.dims = lowered.coords, lowered.dims
+        self.coords = {dim: flat_labels(labels) for dim, labels in lowered.coords.items()}
+        self.dims = lowered.dims
         self._draws = Draws(lowered, answer, seed)
         self._closed = ClosedForms(lowered.graph, answer)
         self._found: dict[str, tuple[Distribution, Domain]] = {}
@@ -95,7 +97,7 @@ class Inferred:
 
     def _completed(self, name: str, known: Any, domain: Domain) -> Distribution:
         shape = domain.shape
-        if known is None and not prod(shape):
+        if not prod(shape) and not isinstance(known, Distribution):
             return Gaussian(np.zeros(shape), 0.0)
         if isinstance(known, Moments):
             known = Moments(np.reshape(known.mean, shape), np.reshape(known.variance, shape))

@@ -14,6 +14,13 @@ Axes = list[tuple[str, Array]]
 """The name and the labels of each axis."""
 
 
+def flat_labels(labels: Any) -> Any:
+    """Labels of several levels become text, which an axis of a Dataset can hold."""
+    if len(labels) and isinstance(labels[0], tuple | np.ndarray):
+        return np.array([f"({', '.join(map(str, levels))})" for levels in labels])
+    return labels
+
+
 def axes_of(
     name: str, shape: tuple[int, ...], coords: dict[str, Any], dims: dict[str, Any]
 ) -> Axes:

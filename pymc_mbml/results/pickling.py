@@ -77,18 +77,13 @@ def record_of(contents: Any) -> dict[str, Any]:
         },
         "seed": contents.seed,
         "free_names": list(contents.free_names),
-        "coords": {dim: _plain_labels(labels) for dim, labels in contents.coords.items()},
+        "coords": {dim: np.asarray(labels) for dim, labels in contents.coords.items()},
         "dims": {name: list(dims) for name, dims in contents.dims.items()},
         "marginals": {name: _plain(distribution) for name, (distribution, _) in marginals.items()},
         "domains": {name: asdict(domain) for name, (_, domain) in marginals.items()},
         "gaussian_names": list(contents.gaussian_names),
         "joint": None if joint is None else stored.joint_parts(joint),
     } | _kept_draws(contents)
-
-
-def _plain_labels(labels: Any) -> Array:
-    array = np.asarray(labels)
-    return array if array.ndim == 1 else np.fromiter(map(tuple, labels), object, len(labels))
 
 
 def _kept_draws(contents: Any) -> dict[str, Any]:

@@ -34,7 +34,9 @@ class Smoothed(Distribution):
         count = len(draws)
         place = special.ndtr(_scores(count, knots)) * count - 0.5
         place = place.reshape(-1, *[1] * (draws.ndim - 1))
-        return cls(_between(np.sort(draws, axis=0), place), count, lower, upper)
+        ordered = np.sort(draws, axis=0)
+        undefined = np.isnan(ordered[-1])
+        return cls(np.where(undefined, np.nan, _between(ordered, place)), count, lower, upper)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -2,7 +2,7 @@
 
 Parameter `alpha` of variable `guess` is the array `guess_alpha`, whose attrs name the variable,
 the parameter and the family. The joint of the Gaussian variables is `joint_mean` and the entries
-of a sparse precision matrix, and each of those variables has its `joint_start` in that vector.
+of a sparse precision matrix, and `slope_place` says where each element of `slope` lies in it.
 """
 
 from dataclasses import dataclass
@@ -61,23 +61,24 @@ def joint_parts(joint: JointGaussian) -> dict[str, Array]:
 
 
 def joint_from(parts: dict[str, Array]) -> JointGaussian:
-    size, places = len(parts["mean"]), (parts["row"].astype(int), parts["column"].astype(int))
-    precision = sparse.csr_array((parts["precision"], places), shape=(size, size))
+    size, cells = len(parts["mean"]), (parts["row"].astype(int), parts["column"].astype(int))
+    precision = sparse.csr_array((parts["precision"], cells), shape=(size, size))
     return JointGaussian(parts["mean"], precision)
 
 
-def _runs(contents: Any) -> dict[str, range]:
-    """Where each Gaussian variable lies in the joint."""
-    runs, start = {}, 0
+def _places(contents: Any) -> dict[str, Array]:
+    """Where the elements of each Gaussian variable lie in the joint."""
+    places, start = {}, 0
     for name in contents.gaussian_names if contents.joint is not None else []:
-        runs[name] = range(start, start + prod(contents.shape(name)))
-        start = runs[name].stop
-    return runs
+        shape = contents.shape(name)
+        places[name] = start + np.arange(prod(shape)).reshape(shape)
+        start += prod(shape)
+    return places
 
 
-def _marginalised(joint: JointGaussian, runs: list[range]) -> JointGaussian:
-    """The joint of some runs of elements. Its precision is a Schur complement."""
-    kept = np.concatenate([np.arange(run.start, run.stop) for run in runs])
+def _marginalised(joint: JointGaussian, places: list[Array]) -> JointGaussian:
+    """The joint of some elements. Its precision is a Schur complement."""
+    kept = np.concatenate([np.ravel(each) for each in places]).astype(int)
     if np.array_equal(kept, np.arange(joint.mean.size)):
         return joint
     from scipy.sparse.csgraph import connected_components
@@ -98,8 +99,8 @@ def _marginalised(joint: JointGaussian, runs: list[range]) -> JointGaussian:
 
 
 def dataset_of(posterior: Any, names: list[str]) -> xr.Dataset:
-    arrays, runs = {}, _runs(posterior.contents)
-    if not runs.keys().isdisjoint(names):
+    arrays, places = {}, _places(posterior.contents)
+    if not places.keys().isdisjoint(names):
         for part, values in joint_parts(posterior.contents.joint).items():
             dim = "joint_element" if part == "mean" else "joint_entry"
             arrays[f"joint_{part}"] = xr.DataArray(values, dims=dim)
@@ -108,8 +109,10 @@ def dataset_of(posterior: Any, names: list[str]) -> xr.Dataset:
         is_named = isinstance(marginal.distribution, Message | StudentT)
         family = marginal.distribution if is_named else marginal.matched()
         attrs = {"variable": name, "family": family.family, "matched": int(not is_named)}
-        attrs |= {"joint_start": runs[name].start} if name in runs else {}
-        for key, array in marginal.labelled_parameters(family).items():
+        parameters = marginal.labelled_parameters(family)
+        if name in places:
+            parameters["place"] = marginal.labelled(places[name])
+        for key, array in parameters.items():
             arrays[f"{name}_{key}"] = array.assign_attrs(attrs, parameter=key)
     evidence = posterior.log_evidence
     attrs = {
@@ -143,11 +146,11 @@ def beliefs_from(source: Any, names: list[str]) -> Beliefs:
 
 def _posterior_beliefs(source: Any, names: list[str]) -> Beliefs:
     marginals = {name: source[name] for name in names}
-    runs = _runs(source.contents)
-    joined = [name for name in names if name in runs]
+    places = _places(source.contents)
+    joined = [name for name in names if name in places]
     return Beliefs(
         {name: marginal.matched() for name, marginal in marginals.items()},
-        _marginalised(source.contents.joint, [runs[name] for name in joined]) if joined else None,
+        _marginalised(source.contents.joint, [places[name] for name in joined]) if joined else None,
         joined,
         {name: marginal.axes for name, marginal in marginals.items()},
         source.exact and all(isinstance(m.distribution, Message) for m in marginals.values()),
@@ -160,7 +163,7 @@ def _dataset_beliefs(dataset: xr.Dataset, names: list[str]) -> Beliefs:
     for array in dataset.data_vars.values():
         if "variable" in array.attrs:
             held.setdefault(array.attrs["variable"], []).append(array)
-    beliefs, runs = Beliefs({}, None, [], {}, bool(dataset.attrs["exact"])), []
+    beliefs, places = Beliefs({}, None, [], {}, bool(dataset.attrs["exact"])), []
     for name in names:
         if name not in held:
             raise unknown_name(name, list(held))
@@ -169,30 +172,15 @@ def _dataset_beliefs(dataset: xr.Dataset, names: list[str]) -> Beliefs:
         parameters = {array.attrs["parameter"]: array.to_numpy() for array in held[name]}
         if first.attrs["family"] == Discrete.__name__:
             parameters["values"] = axes.pop()[1]
+        if "place" in parameters:
+            beliefs.joint_names.append(name)
+            places.append(parameters.pop("place"))
         family = family_from(first.attrs["family"], parameters)
         beliefs.exact &= isinstance(family, Message) and not first.attrs["matched"]
         if not isinstance(family, Message):
             family = Gaussian.from_moments(family.mean(), family.var())
         beliefs.families[name], beliefs.axes[name] = family, axes
-        if "joint_start" in first.attrs:
-            beliefs.joint_names.append(name)
-            start = int(first.attrs["joint_start"])
-            runs.append(range(start, start + first.size))
-    if runs:
+    if places:
         parts = {part: dataset[f"joint_{part}"].to_numpy() for part in JOINT_PARTS}
-        beliefs.joint = _marginalised(joint_from(parts), runs)
-        _require_unedited(beliefs)
+        beliefs.joint = _marginalised(joint_from(parts), places)
     return beliefs
-
-
-def _require_unedited(beliefs: Beliefs) -> None:
-    """Selecting or sorting a Dataset by label moves the marginals, but not the joint."""
-    assert beliefs.joint is not None
-    marginals = [beliefs.families[name] for name in beliefs.joint_names]
-    mean = np.concatenate([np.ravel(marginal.mean()) for marginal in marginals])
-    sd = np.concatenate([np.ravel(marginal.std()) for marginal in marginals])
-    if (np.abs(mean - beliefs.joint.mean) > 0.5 * sd + 1e-9 * np.abs(mean)).any():
-        raise ValueError(
-            "The Gaussian marginals in this Dataset do not match its joint. "
-            "Pass the Dataset as posterior.to_xarray() gave it, without selecting or sorting."
-        )

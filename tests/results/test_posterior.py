@@ -129,3 +129,24 @@ def test_views_show_the_marginals_and_escape_labels():
     assert "<i>  Beta(alpha=4, beta=3)" in repr(posterior)
     assert "&lt;i&gt;" in posterior._repr_html_()
     assert "<i>" not in posterior._repr_html_()
+
+
+def test_new_data_do_not_reach_an_earlier_posterior():
+    with pm.Model():
+        x = pm.Data("x", [1.0, 1.0])
+        fitted = pm.Deterministic("fitted", pm.Normal("slope") * x)
+        pm.Normal("y", fitted, observed=[3, 3])
+        plan = mb.plan()
+        earlier = plan.infer()
+        pm.set_data({"x": [5.0, 7.0]})
+        plan.infer()
+    np.testing.assert_allclose(earlier["fitted"].mean(), [2, 2])
+
+
+def test_empty_variables_and_labels_of_several_levels():
+    with pm.Model(coords={"cell": [("a", 1), ("b", 2)]}):
+        pm.Normal("nothing", shape=0)
+        pm.Bernoulli("y", pm.Beta("bias", 1, 1, dims="cell"), observed=[1, 0])
+        posterior = mb.infer()
+    assert list(posterior.summary().index) == ["bias[(a, 1)]", "bias[(b, 2)]"]
+    assert posterior.sample(5).posterior["bias"].shape == (1, 5, 2)

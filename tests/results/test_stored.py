@@ -66,9 +66,14 @@ def test_other_datasets_are_refused(line):
         beliefs_from(xr.Dataset(), ["slopes"])
     with pytest.raises(ValueError, match="later release"):
         beliefs_from(dataset.assign_attrs(pymc_mbml_format=2), ["slopes"])
-    for labels in (["dose", "age"], ["dose"]):
-        with pytest.raises(ValueError, match="without selecting"):
-            beliefs_from(dataset.sel(feature=labels), ["slopes"])
+
+
+def test_selecting_by_label_carries_the_joint_along(line):
+    model, _, mean, covariance = line
+    dataset = mb.infer(model).to_xarray().sel(feature=["dose"])
+    joint = beliefs_from(dataset, ["slopes"]).joint
+    np.testing.assert_allclose(joint.mean, mean[2])
+    np.testing.assert_allclose(joint.precision.toarray(), 1 / covariance[2, 2])
 
 
 def test_a_pickle_answers_as_before(coins, line, quiz):
