@@ -104,7 +104,7 @@ class Scope:
 
     def outcome(self, states: Array, rows: Array = slice(None)) -> Array:
         """The outcome of each row, as (rows, batch)."""
-        joint = 0
+        joint: Array = 0
         for port, size in zip(self.ports[:, rows], self.sizes, strict=True):
             joint = joint * size + np.where(port[:, None] >= 0, states[port], 0)
         return self.outcome_of[self.pattern[rows, None], joint]

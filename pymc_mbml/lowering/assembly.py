@@ -26,9 +26,10 @@ class Assembly:
         """The factors of the graph."""
         self._groups = {f: self._groups.get(f) or _group(f) for f in factors}
         groups = defaultdict(list)
-        for factor, group in self._groups.items():
-            groups[group].append(factor)
-        made, by_source, seen = {}, {}, Counter[str]()
+        for member, form in self._groups.items():
+            groups[form].append(member)
+        made: dict[tuple[Factor, ...], Factor] = {}
+        by_source, seen = {}, Counter[str]()
         for group in groups.values():
             for members in [tuple(group)] if len(group) > 3 else [(each,) for each in group]:
                 name = members[0].sources[0].name

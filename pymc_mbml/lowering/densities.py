@@ -4,27 +4,23 @@ Each plate has the variable's batch shape, followed by any axes that are to be s
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from math import prod
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pymc as pm
-from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.type import TensorType
 
 from pymc_mbml.arrays import Array
 from pymc_mbml.expressions import algebra, linear, logic
-from pymc_mbml.expressions.evaluation import evaluate
-from pymc_mbml.expressions.nodes import Apply, Constant, Expression, Opaque
-from pymc_mbml.expressions.operations import PRODUCT, SQUARE
 from pymc_mbml.lowering import formulas, wiring
+from pymc_mbml.lowering.categories import category, log_probabilities
 from pymc_mbml.lowering.evaluator import Symbol, op_name, scalar_name
 from pymc_mbml.lowering.initial import distribution_name, is_random, support_dimensions
 from pymc_mbml.lowering.interpreter import Interpreter, Untabulate
-from pymc_mbml.lowering.plate import BadParameter, Plate, Tensor, Unreadable, elementwise, settled
+from pymc_mbml.lowering.matrices import scalar_times_constant
+from pymc_mbml.lowering.plate import BadParameter, Plate, Tensor, Unreadable, elementwise
 from pymc_mbml.lowering.summands import Summands
 
 Terms = list[Tensor]
@@ -96,18 +92,18 @@ class Densities:
 
 def _detached_log_density(rv: Symbol, ndim: int) -> tuple[Symbol, Symbol, dict[Symbol, Symbol]]:
     """PyMC's log density, on stand-ins for the parameters so that it cannot rewrite them."""
-    standins, pending = {}, list(rv.owner.inputs)
-    while pending:
-        symbol = pending.pop()
-        if is_random(symbol) and symbol.name is None:  # a component, such as Censored's
-            pending += symbol.owner.inputs
-        elif isinstance(symbol.type, TensorType) and any(
-            not _is_fixed(a) for a in ancestors([symbol])
-        ):
-            standins[symbol] = symbol.type()
+    standins: dict[Symbol, Symbol] = {}
+
+    def detached(symbol: Symbol) -> Symbol:
+        if symbol is rv or (is_random(symbol) and symbol.name is None):  # or a component of it
+            node = symbol.owner.clone_with_new_inputs(list(map(detached, symbol.owner.inputs)))
+            return node.outputs[symbol.index]
+        if isinstance(symbol.type, TensorType) and not all(map(_is_fixed, ancestors([symbol]))):
+            return standins.setdefault(symbol, symbol.type())
+        return symbol
+
     value = TensorType(rv.type.dtype, (None,) * ndim)()
-    detached = graph_replace(rv, standins, strict=False) if standins else rv
-    return pm.logp(detached, value, warn_rvs=False), value, standins
+    return pm.logp(detached(rv), value, warn_rvs=False), value, standins
 
 
 def _is_fixed(symbol: Symbol) -> bool:
@@ -140,58 +136,8 @@ def _trials_by_logit(densities: Densities, rv: Symbol, value: Tensor) -> Terms |
     return [elementwise(formulas.binomial_by_logit, value, n, logit)]
 
 
-_LOGS: WeakKeyDictionary[Plate, Tensor] = WeakKeyDictionary()
-
-
-def _log_probabilities(p: Tensor) -> Tensor:
-    """Logs along the last axis, all -inf where the entries are no distribution."""
-    if not isinstance(p, Plate):
-        return _checked_logs(p)
-    if p not in _LOGS:  # new observations leave the probabilities as they were
-        _LOGS[p] = _checked_logs(p)
-    return _LOGS[p]
-
-
-def _checked_logs(p: Tensor) -> Tensor:
-    logs = elementwise(algebra.log, p)
-    signs = elementwise(lambda x: formulas.at_least(x, 0), p)
-    valid = [] if _always(signs) else [wiring.fold(algebra.multiply, signs, (p.ndim - 1,))]
-    if not isinstance(p, Plate) or not any(isinstance(node, Opaque) for node in p.pool.nodes):
-        # The entries sum to one everywhere or nowhere, so one arbitrary point shows which.
-        if isinstance(p, Plate) and p.pool.variables:
-            p = settled(replace(p, pool=Constant(evaluate(p.pool, p.pool.space.probe))))
-        sums = wiring.total(p, (p.ndim - 1,))
-        valid.append(elementwise(lambda total: Constant(~(abs(total.offset - 1) > 2e-5)), sums))
-    failing = [wiring.part(ok, ..., None) for ok in valid if not _always(ok)]
-    return elementwise(formulas.valid, logs, *failing) if failing else logs
-
-
-def _always(condition: Tensor) -> bool:
-    if isinstance(condition, Plate):
-        return isinstance(condition.pool, Constant) and bool(condition.pool.offset.all())
-    return bool(np.all(condition))
-
-
-def _category(logs: Tensor, value: Tensor) -> Tensor:
-    last = logs.shape[-1] - 1
-    if not isinstance(value, Plate) and value.size and 0 <= value.min() <= value.max() <= last:
-        return wiring.pick_last(logs, value)
-    inside = elementwise(
-        lambda x: algebra.multiply(formulas.at_least(x, 0), formulas.at_least(last, x)), value
-    )
-    if isinstance(value, Plate) and value.pool.variables:  # an untabulated element
-        chosen = elementwise(logic.equal, wiring.part(value, ..., None), np.arange(last + 1))
-        picked = elementwise(lambda test, each: logic.switch(test, each, 0), chosen, logs)
-        return elementwise(formulas.valid, wiring.total(picked, (picked.ndim - 1,)), inside)
-    if _always(inside):
-        return wiring.pick_last(logs, value)
-    return elementwise(
-        formulas.valid, wiring.pick_last(logs, elementwise(algebra.multiply, inside, value)), inside
-    )
-
-
 def _categorical(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
-    return [_category(_log_probabilities(*densities.parameters(rv)), value)]
+    return [category(log_probabilities(*densities.parameters(rv)), value)]
 
 
 def _multinomial(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
@@ -202,7 +148,7 @@ def _multinomial(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
             formulas.at_least(x, 0),
         ),
         value,
-        _log_probabilities(p),
+        log_probabilities(p),
     )
     whole = elementwise(
         lambda n, seen: formulas.valid(formulas.log_factorial(n), logic.equal(n, seen)),
@@ -233,7 +179,7 @@ def _multivariate_normal(densities: Densities, rv: Symbol, value: Tensor) -> Ter
     while symbol.owner and getattr(symbol.owner.op, "is_left_expand_dims", False):
         (symbol,) = symbol.owner.inputs
     inverted = symbol.owner is not None and op_name(symbol.owner) == "MatrixInverse"
-    scaled = _scalar_times_constant(densities.read(symbol.owner.inputs[0] if inverted else symbol))
+    scaled = scalar_times_constant(densities.read(symbol.owner.inputs[0] if inverted else symbol))
     if scaled is None:
         return None
     size, matrix = scaled
@@ -247,27 +193,6 @@ def _multivariate_normal(densities: Densities, rv: Symbol, value: Tensor) -> Ter
     sigma = elementwise(lambda x: algebra.power(x, -0.5 if inverted else 0.5), size)
     log_volume = np.log(np.diagonal(whitening, axis1=-2, axis2=-1))
     return [elementwise(linear.add, _normal_terms(white, np.zeros(()), sigma), log_volume)]
-
-
-def _scalar_times_constant(matrix: Tensor) -> tuple[Tensor, Array] | None:
-    """A matrix such as `sigma**2 * kernel`, as its two factors."""
-    if not isinstance(matrix, Plate):
-        return np.ones(()), matrix
-    if matrix.ports or not matrix.pool.smooth or not all(map(_is_algebraic, matrix.pool.nodes)):
-        return None
-    points = np.hstack([matrix.pool.space.point(seed) for seed in range(3)])
-    values = evaluate(wiring.flat_expression(matrix), points)
-    if not (values[0] > 0).all():
-        return None
-    ratios = values / values[0]
-    if not np.allclose(ratios, ratios[:, :1], rtol=1e-12, atol=0):
-        return None
-    return wiring.part(matrix, *[0] * matrix.ndim, ...), ratios[:, 0].reshape(matrix.shape)
-
-
-def _is_algebraic(node: Expression) -> bool:
-    """Rules out what can underflow at some points and not at others, such as a kernel."""
-    return not isinstance(node, Apply) or node.size == 1 or node.operation in (PRODUCT, SQUARE)
 
 
 def _zero_sum_normal(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
@@ -318,10 +243,12 @@ def _markov_chain(densities: Densities, rv: Symbol, value: Tensor) -> Terms | No
     transition, lags = densities.read(rv.owner.inputs[0]), rv.owner.op.n_lags
     if transition.ndim != lags + 1:
         return None
+    if isinstance(value, Plate) and value.pool.variables:  # not tabulated
+        return None
     steps = value.shape[-1] - lags
     indices = {lag: wiring.part(value, ..., slice(lag, lag + steps)) for lag in range(lags + 1)}
     zeros = tuple(np.zeros((1,) * value.ndim, int) for _ in indices)
-    moves = wiring.gather(_log_probabilities(transition), indices, lambda array: array[zeros])
+    moves = wiring.gather(log_probabilities(transition), indices, lambda array: array[zeros])
     return [*densities.terms(rv.owner.inputs[2], wiring.part(value, ..., slice(lags))), moves]
 
 
@@ -338,7 +265,7 @@ def _mixture(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
         each = wiring.join(
             [wiring.broadcast(o, shape) for o in options], lambda *a: np.stack(a, axis=-1)
         )
-    joint = elementwise(linear.add, each, _log_probabilities(weights))
+    joint = elementwise(linear.add, each, log_probabilities(weights))
     if 0 in joint.shape:
         return []
     if densities.nested:
@@ -363,6 +290,22 @@ def _rescaled(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
     ]
 
 
+def _partly_observed(densities: Densities, rv: Symbol, value: Tensor) -> Terms:
+    """The observed part carries the density of the whole, and the imputed part none."""
+    (whole, mask), (observed, imputed) = rv.owner.inputs, rv.owner.outputs[:2]
+    if rv is not observed:
+        return []
+    shape = densities.interpreter.initial.shape(whole)
+    missing = densities.read(mask)
+
+    def merge(present: Array, absent: Array) -> Array:
+        merged = np.empty(shape, np.result_type(present, absent))
+        merged[~missing], merged[missing] = present, absent
+        return merged
+
+    return densities.terms(whole, wiring.join([value, densities.read(imputed)], merge))
+
+
 RULES: dict[str, Callable[[Densities, Symbol, Tensor], Terms | None]] = {
     "normal": _normal,
     "bernoulli": _trials_by_logit,
@@ -376,6 +319,7 @@ RULES: dict[str, Callable[[Densities, Symbol, Tensor], Terms | None]] = {
     "AutoRegressiveRV": _autoregression,
     "DiscreteMarkovChainRV": _markov_chain,
     "MixtureRV": _mixture,
+    "PartialObservedRV": _partly_observed,
     "DiracDeltaRV": _point_mass,
     "MinibatchRandomVariable": _rescaled,
 }

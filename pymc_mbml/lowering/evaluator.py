@@ -193,6 +193,7 @@ class Evaluator:
     def spread(self, value: Any) -> Array:
         if isinstance(value, Batch):
             return value.array
+        assert self.batch is not None
         return np.broadcast_to(value, (self.batch, *np.shape(value)))
 
     def _compute(self, symbol: Symbol) -> None:

@@ -1,6 +1,6 @@
 """Reads a PyTensor graph once, on whole arrays, into plates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from math import prod
 from typing import Any
@@ -38,6 +38,7 @@ from pymc_mbml.lowering.evaluator import (
     typed,
 )
 from pymc_mbml.lowering.initial import InitialPoint, is_random
+from pymc_mbml.lowering.loops import unrolled
 from pymc_mbml.lowering.matrices import LINEAR_ALGEBRA
 from pymc_mbml.lowering.normal_tails import normal_tail
 from pymc_mbml.lowering.plate import BadParameter, Plate, Tensor, Unreadable, elementwise
@@ -173,18 +174,28 @@ class Interpreter:
         if not any(isinstance(value, Plate) for value in inputs):
             return self.constants.run(node, inputs)
         if isinstance(node.op, OpFromGraph) and name not in LOG_SPACE_SUMS:
-            inner = self.child(dict(zip(node.op.inner_inputs, inputs, strict=True)))
-            outputs = [inner(output) for output in node.op.inner_outputs]
-            self.checks[node.outputs[0]] = [c for each in inner.checks.values() for c in each]
-            return outputs
+            return self._inner_graph(node, inputs)
         try:
+            if type(node.op).__name__ == "Scan":
+                return unrolled(node, inputs, lambda step: self._inner_graph(node, step))
             return _read_several(node, inputs) or [self._read(node, inputs)]
         except Unreadable:
+            self.checks.pop(node.outputs[0], None)
             if _sets_shape(node, inputs):
                 raise LatentShape from None
             if any(isinstance(value, Plate) and value.ports for value in inputs):
                 raise Untabulate(*inputs) from None
             return _opaque(node, inputs)
+
+    def _inner_graph(self, node: Node, inputs: list[Any]) -> list[Any]:
+        # Its symbols take other values at each call, so none can name a change of coordinates.
+        basis = replace(self.basis, sums={}, frozen=True)
+        known = dict(zip(node.op.inner_inputs, inputs, strict=True))
+        inner = Interpreter(known, self.aliases, self.initial, basis)
+        outputs = [inner(output) for output in node.op.inner_outputs]
+        conditions = self.checks.setdefault(node.outputs[0], [])
+        conditions += [condition for each in inner.checks.values() for condition in each]
+        return outputs
 
     def _read(self, node: Node, inputs: list[Any]) -> Tensor:
         op, name, first = node.op, op_name(node), inputs[0]

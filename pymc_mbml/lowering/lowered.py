@@ -22,6 +22,7 @@ class Lowered:
     """`data` is a copy of the shared inputs, so a later `pm.set_data` changes nothing."""
 
     graph: FactorGraph
+    carried_priors: dict[str, list[Factor]]  # the model's own, which are not in the graph
 
     def __init__(
         self,

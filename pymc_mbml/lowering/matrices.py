@@ -1,4 +1,4 @@
-"""Products with a constant matrix, or with its inverse, however they are written."""
+"""Constant matrices: their products, solves and multiples, however they are written."""
 
 from collections.abc import Callable
 from math import prod
@@ -7,6 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from pymc_mbml.arrays import Array
+from pymc_mbml.expressions.evaluation import evaluate
+from pymc_mbml.expressions.nodes import Apply, Expression
+from pymc_mbml.expressions.operations import PRODUCT, SQUARE
 from pymc_mbml.lowering import wiring
 from pymc_mbml.lowering.evaluator import Node, op_name
 from pymc_mbml.lowering.plate import Plate, Tensor, Unreadable
@@ -46,3 +50,24 @@ LINEAR_ALGEBRA: dict[str, Callable[..., Tensor]] = {
     "SolveTriangular": _solve,
     "CholeskySolve": _solve,
 }
+
+
+def scalar_times_constant(matrix: Tensor) -> tuple[Tensor, Array] | None:
+    """A matrix such as `sigma**2 * kernel`, as its two factors."""
+    if not isinstance(matrix, Plate):
+        return np.ones(()), matrix
+    if matrix.ports or not matrix.pool.smooth or not all(map(_is_algebraic, matrix.pool.nodes)):
+        return None
+    points = np.hstack([matrix.pool.space.point(seed) for seed in range(3)])
+    values = evaluate(wiring.flat_expression(matrix), points)
+    if not (values[0] > 0).all():
+        return None
+    ratios = values / values[0]
+    if not np.allclose(ratios, ratios[:, :1], rtol=1e-12, atol=0):
+        return None
+    return wiring.part(matrix, *[0] * matrix.ndim, ...), ratios[:, 0].reshape(matrix.shape)
+
+
+def _is_algebraic(node: Expression) -> bool:
+    """Rules out what can underflow at some points and not at others, such as a kernel."""
+    return not isinstance(node, Apply) or node.size == 1 or node.operation in (PRODUCT, SQUARE)

@@ -9,9 +9,10 @@ import numpy as np
 
 from pymc_mbml.errors import UnsupportedModelError
 from pymc_mbml.expressions import algebra, linear, logic
-from pymc_mbml.expressions.nodes import Affine
-from pymc_mbml.expressions.operations import SQUARE
-from pymc_mbml.graph import Factor, FactorGraph
+from pymc_mbml.expressions.nodes import Affine, Expression
+from pymc_mbml.expressions.operations import PRODUCT, SQUARE
+from pymc_mbml.expressions.space import Segment
+from pymc_mbml.graph import ContinuousVariable, Factor, FactorGraph
 from pymc_mbml.lowering import wiring
 from pymc_mbml.lowering.assembly import Assembly
 from pymc_mbml.lowering.comparisons import orders_in, tidied
@@ -51,10 +52,15 @@ class _Piece:
 
 
 class Lowering:
-    """`given` names variables that something else will set, such as PyMC's NUTS."""
+    """`given` names variables that something else will set, such as PyMC's NUTS.
 
-    def __init__(self, model: Any, given: frozenset[str] = frozenset()) -> None:
-        self.model, self.given = model, given
+    `carried` names variables whose priors will be replaced, and so are kept out of the graph.
+    """
+
+    def __init__(
+        self, model: Any, given: frozenset[str] = frozenset(), carried: frozenset[str] = frozenset()
+    ) -> None:
+        self.model, self.given, self.carried = model, given, carried
         self.outline = Outline(model)
         self._lowered: Lowered | None = None
 
@@ -94,7 +100,8 @@ class Lowering:
             if outline.parents_of[rv] & (leaving | self.choices.forward):
                 leaving.add(rv)
         for rv in reversed(outline.free):  # a given variable's density still counts
-            if rv in self.choices.given or rv not in leaving | self.choices.forward:
+            stays = rv in self.choices.given or rv.name in self.carried
+            if stays or rv not in leaving | self.choices.forward:
                 leaving -= {rv} | outline.parents_of[rv]
         if leaving := leaving - self.choices.forward:
             self.choices.revise(forward=leaving)
@@ -112,6 +119,10 @@ class Lowering:
             self.interpreter.known[rv] = self._guarded(rv, self._variable)
         for symbol in layout.kept + outline.observed + outline.potentials:
             self.pieces[symbol] = self._guarded(symbol, self._piece)
+        for variable in layout.variables:
+            if isinstance(variable, ContinuousVariable) and not variable.normal_prior:
+                factors = self.pieces[outline.named[variable.name]].factors
+                variable.normal_prior = _is_gaussian_in(variable.segment, factors)
         costly = [
             rv for rv in outline.barren if rv in self.pieces and not self._is_free_to_keep(rv)
         ]
@@ -122,9 +133,7 @@ class Lowering:
         """Whether a barren variable's density is a table, conjugate or linear-Gaussian."""
         for factor in self.pieces[rv].factors:
             _, terms = linear.parts(factor.expression)
-            if not all(
-                algebra.is_call(n, SQUARE) and isinstance(n.children[0], Affine) for _, n in terms
-            ):
+            if not all(_is_linear_square(node) for _, node in terms):
                 return False
         return self.layout.support(rv) not in ("bounded", "integer")
 
@@ -227,7 +236,9 @@ class Lowering:
 
     def _assembled(self, data: dict[Symbol, Any]) -> Lowered:
         layout = self.layout
-        factors = [factor for piece in self.pieces.values() for factor in piece.factors]
+        by_name = {symbol.name: piece.factors for symbol, piece in self.pieces.items()}
+        carried_priors = {name: by_name.pop(name) for name in self.carried}
+        factors = [factor for own in by_name.values() for factor in own]
         for conditions in self.interpreter.checks.values():
             checks = [
                 factor_of(_log_of(condition), "a parameter check", False)
@@ -236,6 +247,7 @@ class Lowering:
             factors += [factor for factor in checks if factor]
         forward = [rv for rv in self.outline.free if rv in self.choices.forward]
         lowered = Lowered(self.outline, data, self.interpreter, forward)
+        lowered.carried_priors = carried_priors
         log_volume = layout.log_volume + layout.basis.log_volume
         lowered.graph = FactorGraph(
             layout.space,
@@ -245,6 +257,22 @@ class Lowering:
             lowered.starts,
         )
         return lowered
+
+
+def _is_gaussian_in(segment: Segment, factors: list[Factor]) -> bool:
+    """Whether a density that the user wrote by hand turns out to be a Normal."""
+    terms = [node for factor in factors for _, node in linear.parts(factor.expression)[1]]
+    reading = [node for node in terms if node.variables & segment.bit]
+    for node in reading:
+        if algebra.is_call(node, PRODUCT) and not node.children[0].variables & segment.bit:
+            node = node.children[1]
+        if not _is_linear_square(node):
+            return False
+    return segment.support == "real" and bool(reading) and not any(f.scope for f in factors)
+
+
+def _is_linear_square(node: Expression) -> bool:
+    return algebra.is_call(node, SQUARE) and isinstance(node.children[0], Affine)
 
 
 def _same(new: Any, old: Any) -> bool:

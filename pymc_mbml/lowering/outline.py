@@ -12,7 +12,14 @@ from pymc_mbml.lowering.evaluator import Symbol, inputs_of, leaf_value
 from pymc_mbml.lowering.initial import distribution_name, is_random
 from pymc_mbml.lowering.supports import Constraints, constraints_of, has_normal_prior, is_discrete
 
-UNNORMALISED = {"flat", "half_flat", "icar", "CustomDist", "MinibatchRandomVariable"}
+UNNORMALISED = {
+    "flat",
+    "half_flat",
+    "icar",
+    "CustomDist",
+    "MinibatchRandomVariable",
+    "PartialObservedRV",
+}
 CONJUGATE = {"beta", "gamma", "invgamma", "exponential", "dirichlet", "uniform"}
 
 

@@ -29,6 +29,8 @@ FIXED_RANGES = {
 def has_normal_prior(rv: Symbol) -> bool:
     if distribution_name(rv) == "RandomWalkRV":
         return has_normal_prior(rv.owner.inputs[1])
+    if distribution_name(rv) == "PartialObservedRV":
+        return has_normal_prior(rv.owner.inputs[0])
     return distribution_name(rv) in NORMAL_PRIORS
 
 
@@ -60,7 +62,7 @@ def constraints_of(rv: Symbol, transform: Any) -> Constraints:
     found, natural = Constraints([]), {type(link) for link in default}
     for link in default + _links(transform):
         name, own = type(link).__name__, any(link is each for each in default)
-        ends = None
+        ends: Any = None
         if name in FIXED_RANGES:
             ends = FIXED_RANGES[name]
         elif hasattr(link, "args_fn"):
@@ -90,6 +92,9 @@ def constraints_of(rv: Symbol, transform: Any) -> Constraints:
     later = _links(transform)[1:]
     if any(type(link).__name__ != "Ordered" for link in later) or (later and found.simplex):
         found.foreign = "its chain of transforms"
+    # The transform for an upper limit alone decreases, and so turns a later order round.
+    if later and any(lower is None and upper is not None for lower, upper in found.limits):
+        found.foreign = "its chain of transforms"
     return found
 
 
@@ -101,7 +106,9 @@ def continuous_support(
     if constraints.simplex and not foreign:
         return "simplex", np.array(0.0), np.array(1.0), ""
     for low, high in [] if foreign else constraints.limits:
-        values = [end if end is None or np.isscalar(end) else constant(end) for end in (low, high)]
+        values: list[Any] = [
+            end if end is None or np.isscalar(end) else constant(end) for end in (low, high)
+        ]
         if [v is None for v in values] != [low is None, high is None]:
             foreign = "its transform with latent bounds"
         lower = lower if values[0] is None else np.maximum(lower, values[0])
@@ -148,6 +155,8 @@ def discrete_range(
             *(discrete_range(each, extent, shape) for each in inputs[2:]), strict=True
         )
         return min(lows), max(highs)
+    if name == "PartialObservedRV":
+        return discrete_range(inputs[0], extent, shape)
     if name == "CensoredRV":
         low, high = discrete_range(inputs[0], extent, shape)
         (least, most), ceiling = extent(inputs[1]), extent(inputs[2])

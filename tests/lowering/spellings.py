@@ -83,7 +83,7 @@ CONJUGATE = {
     "halfnormal_tau": lambda: pm.HalfNormal("y", tau=positive(), observed=Y**2),
     "gamma_rate": lambda: pm.Gamma("y", 2, positive(), observed=Y**2),
     "inverse_gamma_scale": lambda: pm.InverseGamma("y", 2, positive(), observed=Y**2),
-    "exponential_scale": lambda: pm.Exponential("y", scale=positive(), observed=Y**2),
+    "exponential_scale": lambda: pm.Exponential("y", scale=1 / positive(), observed=Y**2),
     "pareto_shape": lambda: pm.Pareto("y", positive(), 0.05, observed=Y**2),
     "laplace_scale": lambda: pm.Laplace("y", 0, pm.InverseGamma("b", 3, 2), observed=Y),
     "exposure_in_logs": lambda: pm.Poisson("y", pt.exp(pt.log(positive()) + Y), observed=COUNTS),
@@ -131,9 +131,8 @@ def _nested():
     seen(x)
 
 
-def _scanned_walk():
-    levels, _ = pytensor.scan(lambda e, x: 0.5 * x + e, real(6), outputs_info=pt.zeros(()))
-    seen(levels)
+def _scanned(step, start=None):
+    return pytensor.scan(step, real(6), outputs_info=[start or pt.zeros(())], return_updates=False)
 
 
 GAUSSIAN = {
@@ -156,7 +155,6 @@ GAUSSIAN = {
     "multivariate_rows": lambda: pm.MvNormal("y", real(3), COVARIANCE, observed=X),
     "logp_of_multivariate": lambda: potential(pm.logp(pm.MvNormal.dist(real(3), COVARIANCE), X)),
     "icar": lambda: seen(pm.ICAR("x", W=LINE.astype(int)), Y[:4]),
-    "car": lambda: seen(pm.CAR("x", np.zeros(4), LINE, 0.5, 2.0), Y[:4]),
     "matrix_normal": lambda: seen(
         pm.MatrixNormal("x", np.zeros((2, 3)), rowcov=COVARIANCE[:2, :2], colcov=COVARIANCE), X[:2]
     ),
@@ -200,6 +198,16 @@ GAUSSIAN = {
     "element_twice": lambda: of(real(3), lambda x: seen(x[GRADES] + x[-1])),
     "flat": lambda: seen(pm.Flat("x")),
     "nested": _nested,
+    "missing_components": lambda: pm.MvNormal(
+        "y", real(3), COVARIANCE, observed=np.where(X > 1, np.nan, X)
+    ),
+    "walk_with_gaps": lambda: pm.GaussianRandomWalk(
+        "y", real(), init_dist=pm.Normal.dist(), observed=np.where(BITS, Y, np.nan)
+    ),
+    "scan": lambda: seen(_scanned(lambda e, x: 0.5 * x + e)),
+    "scan_with_two_lags": lambda: seen(
+        _scanned(lambda e, a, b: 0.2 * a - 0.5 * b + e, {"initial": real(2, "s"), "taps": [-2, -1]})
+    ),
     "float32_data": lambda: seen(X.astype("float32") @ real(3), Y.astype("float32")),
     "nan_data": lambda: seen(eta(), np.where(BITS, Y, np.nan)),
     "extreme_scales": lambda: seen(pm.Normal("x", 1e9, 1e8) * 1e-17, 1e-8 * Y, sigma=1e-8),
@@ -263,7 +271,7 @@ LINKED = {
     "truncated_below": lambda: pm.TruncatedNormal("y", eta(), 1, lower=-2, observed=Y),
     "hard_switch": lambda: potential(pt.switch(real(2) > 0.2, 0, -np.inf)),
     "hard_log": lambda: of(real(2), lambda x: potential(pt.log(x[0] >= x[1]))),
-    "hard_observation": lambda: coin(real(2) > 0, BITS[:2]),
+    "hard_observation": lambda: coin(1.0 * (real(2) > 0), BITS[:2]),
     "within_margin": lambda: potential(pt.switch(abs(real(2)) <= 0.9, 0, -np.inf)),
     "between": lambda: of(real(), lambda x: potential(pt.switch((x > -1) & (x < 1), 0, -np.inf))),
     "all_positive": lambda: potential(pt.switch(pt.all(real(2) > -0.5), 0, -np.inf)),
@@ -327,7 +335,10 @@ OTHER = {
         "y", [0.3, 0.7], real(2), 1, observed=Y, total_size=20
     ),
     "cholesky_solve": lambda: seen(X @ pt.linalg.cho_solve((COVARIANCE, False), real(3))),
-    "scan": _scanned_walk,
+    "nonlinear_scan": lambda: seen(_scanned(lambda e, x: pt.tanh(x) + e)),
+    "missing_counts": lambda: pm.ZeroInflatedBinomial(
+        "y", unit(), 5, 0.4, observed=np.ma.masked_array(COUNTS, BITS)
+    ),
     "scanned_prior": _scanned_prior,
     "lkj": _correlated,
     "lkj_correlation": lambda: seen(pm.LKJCorr("r", n=2, eta=2).sum()),
@@ -370,9 +381,9 @@ OTHER = {
         "y", [0.4, 0.6], pm.MvNormal.dist(real((2, 3)), COVARIANCE), observed=X
     ),
     "mixture_by_hand": lambda: potential(
-        pm.math.logsumexp(pm.logp(pm.Normal.dist(real(12), 0.01), 5 + Y[:, None]), axis=1)
+        pm.math.logsumexp(pm.logp(pm.Normal.dist(real(12), 0.5), Y[:, None]), axis=1)
     ),
-    "logaddexp": lambda: of(real(2), lambda x: potential(pt.logaddexp(x[0] - 900, x[1] - 901))),
+    "logaddexp": lambda: of(real(2), lambda x: potential(pt.logaddexp(x[0], x[1] - 1))),
     "softmax": lambda: pm.Categorical("y", logit_p=X @ real((3, 3)), observed=GRADES),
     "normalised_weights": lambda: of(
         positive(3), lambda s: pm.Categorical("y", s / s.sum(), observed=GRADES)

@@ -14,6 +14,7 @@ from tests.lowering.invariant import assert_invariant
 from tests.lowering.spellings import (
     BITS,
     GRADES,
+    LINE,
     SPELLINGS,
     Y,
     bits,
@@ -56,7 +57,6 @@ def test_spellings(name):
         "discrete-count",
         "discrete-markov_chain",
         "gaussian-long_cumsum",
-        "gaussian-zero_sum_table",
     ],
 )
 def test_given_variables_are_plain_values(name):
@@ -80,6 +80,15 @@ def test_interventions_and_observations():
         pm.Normal("effect", pm.Normal("middle", cause) + cause, shape=2)
     changed = pm.observe(pm.do(model, {"middle": 1.5}), {"effect": [1.0, 2.0]})
     assert assert_invariant(changed).free_names == ["x"]
+
+
+def test_a_conditional_autoregression_has_its_precision():
+    def model():
+        seen(pm.CAR("x", np.zeros(4), LINE, 0.5, 2.0), np.zeros(4))
+
+    precision = 2 * (np.diag(LINE.sum(axis=0)) - 0.5 * LINE) + np.eye(4)
+    fall = density_at(model, x=np.zeros(4)) - density_at(model, x=Y[:4])
+    assert fall == pytest.approx(Y[:4] @ precision @ Y[:4] / 2)
 
 
 def test_probit_far_into_the_tail():
@@ -135,7 +144,7 @@ def test_an_interval_transform_narrows_the_support():
     [
         lambda a, b: pm.AsymmetricLaplace.dist(b=a, kappa=b, mu=0),
         lambda a, b: pm.Cauchy.dist(a, b),
-        lambda a, b: pm.ExGaussian.dist(0, a, b),
+        lambda a, b: pm.ExGaussian.dist(sigma=a, nu=b),
         lambda a, b: pm.Gumbel.dist(a, b),
         lambda a, b: pm.HalfStudentT.dist(a, b),
         lambda a, b: pm.Kumaraswamy.dist(a, b),

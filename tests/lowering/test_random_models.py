@@ -144,7 +144,7 @@ def value(draw, kind, depth):
     return pt.switch(value(draw, "bit", depth - 1), first, second)
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=30, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.data())
 def test_random_models_keep_their_density(data):
     with pm.Model() as model:

@@ -125,6 +125,14 @@ def test_symbols_share_the_table_of_an_emission():
     assert factor.kinds == 2
 
 
+@pytest.mark.parametrize(
+    ("log_density", "normal"), [(lambda x: -(x**2), True), (lambda x: -abs(x), False)]
+)
+def test_a_prior_written_by_hand_is_normal_if_it_is_quadratic(log_density, normal):
+    (variable,) = lowered(lambda: seen(pm.CustomDist("x", logp=log_density))).graph.continuous
+    assert variable.normal_prior == normal
+
+
 def test_a_long_cumulative_sum_stays_sparse():
     steps = 100_000
     graph = lowered(lambda: seen(real(steps).cumsum(), np.zeros(steps))).graph
