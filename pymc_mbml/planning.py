@@ -16,6 +16,8 @@ from pymc_mbml.errors import UnsupportedModelError, quoted
 from pymc_mbml.lowering.lowered import Lowered
 from pymc_mbml.lowering.model import Lowering
 from pymc_mbml.results.posterior import Posterior
+from pymc_mbml.streaming.prior import prior_from
+from pymc_mbml.streaming.stream import Stream, free_names
 
 
 @dataclass
@@ -42,6 +44,7 @@ class Plan:
         self.model = pm.modelcontext(model)
         self._lowerings: dict[frozenset[str], Lowering] = {}
         self._structures: dict[frozenset[str], Structure] = {}
+        self._streams: dict[tuple[str, ...], Stream] = {}
 
     def analysis(self, given: frozenset[str] = frozenset()) -> tuple[Lowered, Structure]:
         """The model as it is now, with the variables `given` set from outside."""
@@ -60,17 +63,65 @@ class Plan:
         random_seed: Any = 0,
         tolerance: float = Settings.tolerance,
         max_iterations: int = Settings.max_iterations,
+        prior: Any = None,
+        carry: str | Iterable[str] | None = None,
+        history: bool = False,
     ) -> Posterior:
         """The posterior for the model's present data. The options are those of `infer`."""
         if not (tolerance > 0 and max_iterations >= 1):
             raise ValueError("tolerance must be positive, and max_iterations at least 1")
-        lowered, structure = self.analysis()
         rng = np.random.default_rng(random_seed)
         settings = Settings(
-            factorized=factorized, tolerance=tolerance, max_iterations=max_iterations
+            factorized=factorized,
+            tolerance=tolerance,
+            max_iterations=max_iterations,
+            on_sweep=self._recorder(method, factorized) if history else None,
         )
         seed = int(rng.integers(2**62))
-        return Posterior(lowered, answer(structure, method, settings, rng), seed)
+        names = [] if prior is None and carry is None else free_names(self.model, carry, "carry")
+        if prior is None:
+            lowered, structure = self.analysis()
+            posterior = Posterior(lowered, answer(structure, method, settings, rng), seed)
+        else:
+            if (key := tuple(names)) not in self._streams:
+                self._streams[key] = Stream(self.model, names)
+            earlier = prior_from(prior, names, factorized)
+            posterior = Posterior(*self._streams[key].infer(earlier, method, settings, rng), seed)
+        if history:
+            posterior.messages.keep(settings.on_sweep)
+        return posterior
+
+    def _recorder(self, method: str, factorized: bool) -> Any:
+        from pymc_mbml.results.messages import Recorder
+
+        return Recorder(self.analysis()[1], method, factorized)
+
+    @property
+    def schedule(self) -> Any:
+        """The messages in order, numbered from 1 as `posterior.messages` numbers them."""
+        from pymc_mbml.results.messages import Schedule, Wiring
+
+        return Schedule(Wiring(*self.analysis()))
+
+    def to_graphviz(self, style: str = "book", messages: Any = False) -> Any:
+        """The factor graph, with variables as round nodes, or as edges if `style` is "forney".
+
+        `messages=True` adds the schedule's numbers as arrows. A variable's name adds only its own.
+        """
+        from pymc_mbml.views.drawing import draw
+
+        return draw(self, style, messages)
+
+    def source(self) -> str:
+        """Python for a function of the data, which multiplies the messages into marginals."""
+        from pymc_mbml.views.source import source_of
+
+        return source_of(self.schedule)
+
+    def _repr_html_(self) -> str:
+        from pymc_mbml.views.notebook import plan_as_html
+
+        return plan_as_html(self)
 
     def sample(self, draws: int = 1000, **options: Any) -> Any:
         """Draws for the model's present data. The options are those of `sample`."""
