@@ -11,6 +11,9 @@ from comparisons.skills.sheet import QuizError, Sheet, fold
 # What R, pandas and spreadsheets write for a missing value.
 BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan"})
 WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+SUMMARY_LABEL = re.compile(r"((grand |sub)?totals?|sum|mean|average|count|(answer )?key):?")
+MOST_OPTIONS = 10
+FEWEST_TO_SHOW_THE_OPTIONS = 5
 
 
 def read_flags(sheet: Sheet) -> pd.DataFrame:
@@ -31,6 +34,16 @@ def read_marks(responses: Sheet) -> pd.DataFrame:
     return marks
 
 
+def refuse_summary_rows(responses: Sheet) -> None:
+    """A row of totals or of right answers may hold valid cells, and so pass for a person."""
+    for label in responses.cells.index:
+        if SUMMARY_LABEL.fullmatch(fold(label)):
+            raise QuizError(
+                responses.path,
+                f"row {label!r} looks like a summary; delete it, or rename it if it is a person",
+            )
+
+
 def mark_against_key(responses: Sheet, key: Sheet) -> pd.DataFrame:
     """Mark chosen options. The key's rows must be in the order of the responses' columns."""
     key.refuse_cells((key.cells == "").to_numpy(), "give the right option")
@@ -45,7 +58,21 @@ def mark_against_key(responses: Sheet, key: Sheet) -> pd.DataFrame:
             f"none of its options appears in {responses.path.name}; "
             "spell them alike, or remove the key if the answers are already marked",
         )
+    _refuse_foreign_last_row(responses, chosen.mask(blank), set(right))
     return correct.astype(float).mask(blank)
+
+
+def _refuse_foreign_last_row(responses: Sheet, chosen: pd.DataFrame, right: set[str]) -> None:
+    """Catch totals under any label, where the other rows show what the options are."""
+    others, last = chosen.iloc[:-1], chosen.iloc[-1].dropna()
+    options = right | set(filter(pd.notna, pd.unique(others.to_numpy().ravel())))
+    is_multiple_choice = len(others) >= FEWEST_TO_SHOW_THE_OPTIONS and len(options) <= MOST_OPTIONS
+    if is_multiple_choice and (~last.isin(options)).sum() > len(chosen.columns) / 2:
+        raise QuizError(
+            responses.path,
+            f"row {last.name!r} holds mostly options that nobody else chose; "
+            "delete it if it is a row of totals",
+        )
 
 
 def _convert(sheet: Sheet, parse: Callable[[str], object]) -> pd.DataFrame:

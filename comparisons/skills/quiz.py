@@ -7,11 +7,13 @@ from typing import Literal, Self
 import numpy as np
 import pandas as pd
 
-from comparisons.skills.marking import mark_against_key, read_flags, read_marks
+from comparisons.skills.marking import mark_against_key, read_flags, read_marks, refuse_summary_rows
 from comparisons.skills.sheet import QuizError, Sheet, read_sheet
 from models.skills.book import simulate_skills
 
-__all__ = ["Quiz", "QuizError", "read_quiz", "simulate_quiz"]
+__all__ = ["Quiz", "QuizError", "quiz_files", "read_quiz", "simulate_quiz"]
+
+FILE_NAMES = "responses.csv", "skills_needed.csv", "self_assessed.csv", "key.csv"
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +102,7 @@ def read_quiz(
 
     answers = read_sheet(_require(folder, "responses.csv"), "person", encoding)
     answers = answers.matched("columns", needed.index, design.path)
+    refuse_summary_rows(answers)
     if key_path := _find(folder, "key.csv"):
         key = _read_key(key_path, encoding).matched("index", needed.index, design.path)
         marks = mark_against_key(answers, key)
@@ -115,6 +118,11 @@ def read_quiz(
         assessed = assessed.matched("index", marks.index, answers.path)
         return replace(quiz, known_skills=read_flags(assessed), known_skills_kind="self-assessed")
     return quiz
+
+
+def quiz_files(folder: Path) -> list[Path]:
+    """The files in a folder that `read_quiz` reads."""
+    return [path for name in FILE_NAMES if (path := _find(folder, name))]
 
 
 def _read_key(path: Path, encoding: str) -> Sheet:

@@ -1,7 +1,20 @@
 """The parts of a quiz that all the skills models and their simulators share."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import pandas as pd
+from pymc.exceptions import ImputationWarning
+
+
+@contextmanager
+def blanks_expected() -> Iterator[None]:
+    """Silence what PyMC says of unanswered questions while a model is built."""
+    with warnings.catch_warnings(action="ignore", category=ImputationWarning):
+        warnings.filterwarnings("ignore", "invalid value encountered in cast", RuntimeWarning)
+        yield
 
 
 def quiz_coords(responses: pd.DataFrame, needed: pd.DataFrame) -> dict[str, pd.Index]:

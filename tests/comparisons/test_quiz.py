@@ -128,7 +128,8 @@ BAD_FILES = [
     ("responses", RESPONSES + "Cy,1,0,1,1\n", "column 5 has a value in row 4"),
     ("responses", RESPONSES + ",1,0,1\n", "row 4 has no person label"),
     ("responses", RESPONSES + "bo,1,0,1\n", "'Bo' appears twice, in rows 3 and 4"),
-    ("responses", RESPONSES + "Total,1,0,2\n", "row 'Total', column 'Q3' holds '2'"),
+    ("responses", RESPONSES + "Cy,1,0,2\n", "row 'Cy', column 'Q3' holds '2'"),
+    ("responses", RESPONSES + "Total,1,0,1\n", "row 'Total' looks like a summary"),
     ("responses", RESPONSES.replace("Q2", "Q1"), "'Q1' appears twice"),
     ("responses", RESPONSES.replace("Q2", "Q9"), "no column for 'Q2'.* a column for 'Q9'"),
     ("responses", OPTIONS, "add a key.csv"),
@@ -152,6 +153,20 @@ def test_a_bad_file_gets_one_line_with_its_name_and_the_cause(write, name, conte
         read_quiz(folder)
     assert str(error.value).startswith(f"{folder / name}.csv: ")
     assert "\n" not in str(error.value)
+
+
+CLASS_OPTIONS = "person,Q1,Q2,Q3\n" + "".join(f"P{n},{'ABC'[n % 3]},B,2\n" for n in range(6))
+
+
+@pytest.mark.parametrize("label", ["Total:", "Answer key", "Gesamt"])
+def test_a_row_of_totals_does_not_pass_for_chosen_options(write, label):
+    with pytest.raises(QuizError, match=f"responses.csv: row '{label}'"):
+        read_quiz(write(responses=f"{CLASS_OPTIONS}{label},4,6,6\n", key=KEY))
+
+
+def test_a_last_person_may_choose_an_option_that_nobody_else_did(write):
+    quiz = read_quiz(write(responses=f"{CLASS_OPTIONS}Cy,D,B,\n", key=KEY))
+    assert quiz.responses.loc["Cy"].fillna(-1).tolist() == [0, 1, -1]
 
 
 def test_a_missing_folder_is_named(tmp_path):
