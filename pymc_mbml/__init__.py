@@ -13,6 +13,7 @@ from pymc_mbml.planning import Plan, infer, plan
 from pymc_mbml.results.posterior import Posterior
 from pymc_mbml.sampling import sample
 from pymc_mbml.step import MessagePassing
+from pymc_mbml.streaming.shards import infer_shards
 
 __all__ = [
     "ConvergenceWarning",
@@ -26,6 +27,7 @@ __all__ = [
     "compute_log_likelihood",
     "families",
     "infer",
+    "infer_shards",
     "plan",
     "sample",
 ]
