@@ -81,8 +81,7 @@ class ClosedForms:
         if table.scope is None:
             return self._continuous(table, integrate)
         if table.expression.variables and not self._discrete_part_is_independent():
-            switching = getattr(self.answer, "switching", None)
-            return switching and switching(table)
+            return self.answer.linear(table)
         entries = self._continuous(_plain_table(table, table.expression), integrate)
         weights = None if entries is None else self.answer.outcomes(table)
         if weights is None:
