@@ -48,7 +48,7 @@ class Answer(ABC):
         """Joint draws."""
 
     def linear(self, table: Factor) -> Any:
-        """The rows of a table that reads no discrete element, flat: a `Gaussian`, `Moments` or None."""
+        """The rows of a table with linear entries, flat: a `Gaussian`, `Moments` or None."""
         return None
 
     def outcomes(self, table: Factor) -> Array | None:

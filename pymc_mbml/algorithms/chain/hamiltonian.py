@@ -44,10 +44,13 @@ class Hamiltonian(Move):
                 self.smooth[span] = 1
                 if each.segment.support == "real":
                     self.real.append((each.segment.columns(), span))
+        self.most_steps = MOST_STEPS
+        if not self.smooth.all():  # short steps do not stop a path from crossing a wall
+            self.most_steps, self.step.target = 1, 0.4
 
     @property
     def passes(self) -> float:  # type: ignore[override]
-        return 2 * min(np.ceil(self.turn / self.step.shared), MOST_STEPS) + 1
+        return 2 * min(np.ceil(self.turn / self.step.shared), self.most_steps) + 1
 
     def frame(self, walkers: Walkers) -> tuple[Array, Any]:
         raise NotImplementedError
@@ -73,9 +76,9 @@ class Hamiltonian(Move):
         features, (centre, factorisation) = walkers.features.copy(), self.frame(walkers)
         z = self.coordinates.read(features)
         density, slope = (self.alone and walkers.memo) or self.density(walkers, features, z)
-        step = self.step(walkers) * rng.uniform(0.7, 1, density.shape)
-        count = int(min(np.ceil(self.turn / np.median(self.step(walkers))), MOST_STEPS))
-        step = np.minimum(step, 1.15 * self.turn / count)
+        step = self.step(walkers)
+        count = int(min(np.ceil(0.85 * self.turn / np.median(step)), self.most_steps))
+        step = np.minimum(step, self.turn / count) * rng.uniform(0.8, 1.1, density.shape)
         cos, sin = np.cos(step), np.sin(step)
         white, momentum = factorisation.whiten(z - centre), rng.standard_normal(z.shape)
         energy = 0.5 * (momentum**2).sum(axis=0) - density
