@@ -18,6 +18,9 @@ PROMISED_MEAN, PROMISED_SD = 0.1, 0.15
 SD_SLACK = 0.1
 """The share of an sd that always passes, since chains understate its error in heavy tails."""
 
+ROUNDING = 1e-13
+"""Differences this small always pass, such as in a sum that is zero by construction."""
+
 MOST_RHAT, LEAST_ESS, MOST_DIVERGENT = 1.05, 100, 0.02
 RARE_SD = 0.15
 """Below this sd, a discrete element leaves its mode too seldom for R-hat and ESS to be trusted."""
@@ -58,7 +61,7 @@ def difference(
         limit = -special.stdtrit(freedom, FALSE_ALARMS / (2 * tests))
 
         inexact = 0 if own.is_sampled else ~(elements["free"].to_numpy() & own.source.exact)
-        rounding = 1e-6 * np.where(sd > 0, 0, abs(reference["mean"])) + 1e-12 * (sd == 0)
+        rounding = 1e-6 * np.where(sd > 0, 0, abs(reference["mean"])) + ROUNDING
         gap, sd_gap = own["mean"] - reference["mean"], own["sd"] - reference["sd"]
         mean_excess = abs(gap) / (limit * mean_error + PROMISED_MEAN * sd * inexact + rounding)
         sd_share = np.where(inexact, PROMISED_SD, SD_SLACK)
@@ -99,7 +102,7 @@ def flaw(chains: Estimates, others: list[Estimates], elements: pd.DataFrame) -> 
     should_move = np.where(
         discrete,
         expected**2 * _count(chains) > SURE_VISITS,
-        expected > 1e-6 * abs(chains["mean"]) + 1e-12,
+        expected > 1e-6 * abs(chains["mean"]) + ROUNDING,
     )
     if (stuck := still & should_move).any():
         return f"they never move in {labels[stuck.argmax()]}"

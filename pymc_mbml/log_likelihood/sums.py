@@ -83,7 +83,8 @@ class UnitSums:
 
 def _slots(graph: FactorGraph, units: Units) -> tuple[Array, Array]:
     """Each element's place in the typical unit, and the number of states in each place."""
-    slot_of, sizes = np.full(graph.sizes.size + 1, -1), []
+    slot_of = np.full(graph.sizes.size + 1, -1)
+    sizes: list[int] = []
     for variable in graph.discrete:
         owned = variable.first + np.flatnonzero(units.of_element[variable.rows] != NOBODY)
         order, starts = grouped(units.of_element[owned], units.count)

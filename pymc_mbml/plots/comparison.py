@@ -12,6 +12,7 @@ from pymc_mbml.arrays import Array
 COLUMNS = 4
 BINS = 40
 CURVE_POINTS = 120
+LINES, MARKERS = ("-", "--", ":"), ("o", "x", "+")  # so that curves that coincide all show
 
 
 def plot_comparison(
@@ -31,10 +32,10 @@ def plot_comparison(
         for number, (method, posterior) in enumerate(posteriors.items()):
             marginal = posterior[name]
             heights = marginal[np.unravel_index(position, marginal.shape)].pdf(points)
-            style = "o" if element["discrete"] else "-"
+            style = (MARKERS if element["discrete"] else LINES)[number % len(LINES)]
             ax.plot(points, heights, style, color=f"C{number + 1}", label=method)
-        ax.set(title=label, yticks=[], ylim=(0, None))
-        ax.spines[["left", "right", "top"]].set_visible(False)
+        ax.set(title=label, ylim=(0, None))
+        ax.spines[["right", "top"]].set_visible(False)
     for ax in axes.flat[len(elements) :]:
         ax.remove()
     handles, labels = axes[0, 0].get_legend_handles_labels()

@@ -11,7 +11,9 @@ from pymc.util import get_random_generator
 from threadpoolctl import threadpool_limits
 
 from pymc_mbml import compat
+from pymc_mbml.algorithms import drawing
 from pymc_mbml.errors import quoted
+from pymc_mbml.planning import Share
 from pymc_mbml.sampling.convergence import log_convergence
 from pymc_mbml.sampling.options import Options, log
 from pymc_mbml.sampling.storage import Storage
@@ -33,7 +35,7 @@ def can_sample_directly(draws: int, options: Options) -> bool:
 
 
 def sample_directly(
-    share: Any, draws: int, names: list[str], options: Options
+    share: Share, draws: int, names: list[str], options: Options
 ) -> compat.InferenceData:
     lowered, model = share.lowered, share.lowered.outline.model
     conversion, quiet = options.get("idata_kwargs", {}), options.get("quiet", False)
@@ -72,9 +74,7 @@ def sample_directly(
     return idata
 
 
-def _fill(storage: Storage, share: Any, options: Options) -> None:
-    from pymc_mbml.algorithms.drawing import draw_chains
-
+def _fill(storage: Storage, share: Share, options: Options) -> None:
     lowered, (chains, draws) = share.lowered, storage.filled.shape
     # Two streams, so that leaving a prediction out of `var_names` changes no other draw.
     chain_rng, forward_rng = _generator(options.get("random_seed")).spawn(2)
@@ -85,7 +85,7 @@ def _fill(storage: Storage, share: Any, options: Options) -> None:
     progress = create_simple_progress(visible, options.get("progressbar_theme"))
     with progress:
         task = progress.add_task("Sampling ...", completed=0, total=chains * draws)
-        pieces = draw_chains(
+        pieces = drawing.draw_chains(
             share.structure, chains, draws, chain_rng, starts, options.get("tune", 0)
         )
         for chain, draw, state in regrouped(pieces, size):

@@ -9,7 +9,7 @@ from pymc.sampling.mcmc import assign_step_methods
 from pymc.step_methods.hmc import quadpotential
 
 from pymc_mbml.compat import InferenceData
-from pymc_mbml.planning import Plan
+from pymc_mbml.planning import Plan, Share
 from pymc_mbml.sampling.options import FOR_NUTS, Options, step_names, without_idle
 from pymc_mbml.step import MessagePassing
 
@@ -27,7 +27,7 @@ def needs_nuts_alone(options: Options) -> str:
     return "" if init.lower().removeprefix("jitter+") in ADAPTATIONS else f"`init={init!r}`"
 
 
-def sample_with_step(plan: Plan, share: Any, draws: int, options: Options) -> InferenceData:
+def sample_with_step(plan: Plan, share: Share, draws: int, options: Options) -> InferenceData:
     model, step, options = plan.model, MessagePassing.for_share(plan, share), dict(options)
     given = options.pop("step", [])
     # Ours goes first, so that NUTS starts from our dispersed values and reports the last density.

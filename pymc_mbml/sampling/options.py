@@ -3,9 +3,9 @@
 import inspect
 import logging
 from functools import cache
-from numbers import Integral
 from typing import Any
 
+import numpy as np
 import pymc as pm
 from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.hmc.base_hmc import BaseHMC
@@ -45,7 +45,7 @@ def checked(draws: int, options: Options) -> Options:
     for name, least in ("draws", 0), ("tune", 0), ("chains", 1), ("cores", 1):
         value = draws if name == "draws" else options.get(name)
         if (value is not None or name == "draws") and not (
-            isinstance(value, Integral) and value >= least
+            isinstance(value, int | np.integer) and value >= least
         ):
             raise ValueError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
     for name in set(options) & set(defaults) - {"tune", "cores"}:

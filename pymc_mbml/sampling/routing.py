@@ -7,7 +7,7 @@ from pymc.step_methods.compound import flatten_steps
 
 from pymc_mbml.compat import InferenceData
 from pymc_mbml.errors import UnsupportedModelError
-from pymc_mbml.planning import Plan
+from pymc_mbml.planning import Plan, Share
 from pymc_mbml.sampling.direct import can_sample_directly, sample_directly
 from pymc_mbml.sampling.hybrid import needs_nuts_alone, sample_with_step
 from pymc_mbml.sampling.options import (
@@ -87,7 +87,7 @@ def sample_plan(plan: Plan, draws: int = 1000, **given: Any) -> InferenceData:
     return sample_with_step(plan, share, draws, options)
 
 
-def _share(plan: Plan, options: Options) -> tuple[Any, str]:
+def _share(plan: Plan, options: Options) -> tuple[Share | None, str]:
     """The division of the work, or None and the reason that message passing has no part."""
     steps = options.get("step")
     steps = [] if steps is None else steps if isinstance(steps, list | tuple) else [steps]

@@ -5,10 +5,8 @@ from math import prod
 
 import numpy as np
 
-from pymc_mbml.arrays import Array
+from pymc_mbml.algorithms.drawing import Piece
 from pymc_mbml.graph import FactorGraph, State
-
-Piece = tuple[Array, Array, State]  # the chain and the draw of each member of the state
 
 NUMBERS_PER_BATCH = 500_000
 
@@ -26,7 +24,6 @@ def regrouped(pieces: Iterable[Piece], size: int) -> Iterator[Piece]:
     count = 0
     try:
         for chain, draw, state in pieces:
-            chain, draw = (np.broadcast_to(index, state.batch) for index in (chain, draw))
             for first in range(0, state.batch, size):
                 members = np.arange(first, min(first + size, state.batch))
                 waiting.append((chain[members], draw[members], state.members(members)))

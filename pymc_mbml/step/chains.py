@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from pymc_mbml.algorithms import drawing
 from pymc_mbml.arrays import Array, is_impossible
 from pymc_mbml.graph import State
 from pymc_mbml.lowering.evaluator import Evaluator
+from pymc_mbml.planning import Share
 from pymc_mbml.step.batches import batch_size, regrouped
 from pymc_mbml.step.starts import Values, chosen_among
 from pymc_mbml.step.transforms import Transform, Transforms
@@ -19,7 +21,7 @@ USUAL_LENGTH = 2000
 
 
 class Chain:
-    def __init__(self, share: Any, rng: np.random.Generator) -> None:
+    def __init__(self, share: Share, rng: np.random.Generator) -> None:
         self.share, self.lowered, self.rng = share, share.lowered, rng
         self.transforms = Transforms(self.lowered)
         self.state = self.lowered.graph.blank_state(1)
@@ -28,7 +30,7 @@ class Chain:
         raise NotImplementedError
 
     def read(self, point: Point, transforms: list[Transform]) -> Values:
-        """Some variables' values at a point. The state supplies any other that bounds them."""
+        """Some variables' values at a point. The state supplies what else transforms read."""
         evaluator = self.lowered.evaluator(self.state, self.rng)
         return {
             t.name: t.backward(evaluator, np.asarray(point[t.key])[None])[0] for t in transforms
@@ -38,7 +40,7 @@ class Chain:
 class WholeChain(Chain):
     """Has every variable, so it can draw far ahead and hand the draws out one at a time."""
 
-    def __init__(self, share: Any, rng: np.random.Generator, point: Point, length: int | None):
+    def __init__(self, share: Share, rng: np.random.Generator, point: Point, length: int | None):
         super().__init__(share, rng)
         self.start = chosen_among(
             self.lowered, self.read(point, [*self.transforms.of.values()]), rng
@@ -56,15 +58,13 @@ class WholeChain(Chain):
         return point, {"model_logp": self.log_densities[place]}
 
     def _fill(self, point: Point) -> None:
-        from pymc_mbml.algorithms.drawing import draw_chains
-
         transforms = self.transforms.of.values()
         room = BUFFER_BYTES // max(1, sum(np.asarray(value).nbytes for value in point.values()))
         count = max(1, min(room, self.remaining if self.remaining > 0 else USUAL_LENGTH))
         buffer = {t.key: np.empty((count, *np.shape(point[t.key])), t.dtype) for t in transforms}
         log_densities = np.empty(count)
         starts = [self.start] if self.start else None
-        pieces = draw_chains(self.share.structure, 1, count, self.rng, starts=starts)
+        pieces = drawing.draw_chains(self.share.structure, 1, count, self.rng, starts=starts)
         size = batch_size(self.lowered.graph, map(np.shape, point.values()))
         for _, draw, state in regrouped(pieces, size):
             evaluator = self.lowered.evaluator(state, self.rng)
@@ -86,16 +86,14 @@ class WholeChain(Chain):
 class SharedChain(Chain):
     """Moves our variables given the others, which other step methods move in turn."""
 
-    def __init__(self, share: Any, rng: np.random.Generator, point: Point, jitter_tries: int):
-        from pymc_mbml.algorithms.drawing import Conditional
-
+    def __init__(self, share: Share, rng: np.random.Generator, point: Point, jitter_tries: int):
         super().__init__(share, rng)
-        self.kernel = Conditional(share.structure)
+        self.kernel = drawing.Conditional(share.structure)
         self.graph, ours, outside = self.lowered.graph, set(share.ours), self.lowered.forward_names
         everything = list(self.transforms.of.values())
         self.in_graph = [each for each in everything if each.name not in outside]
-        # Moving a bound changes what a transformed value means, so such a value is written anew.
-        self.written = [each for each in everything if each.name in ours or each.has_latent_bounds]
+        # Moving what a transform reads changes what its value means, so that is written anew.
+        self.written = [each for each in everything if each.name in ours or each.reads_variables]
         self.last: Point = {}
         self._begin(point, jitter_tries)
 
@@ -131,7 +129,7 @@ class SharedChain(Chain):
         point, self.jittered = point | self.jittered, {}
         changed = {key for key, value in self.last.items() if not np.array_equal(point[key], value)}
         if changed:
-            stale = [t for t in self.in_graph if t.key in changed or t.has_latent_bounds]
+            stale = [t for t in self.in_graph if t.key in changed or t.reads_variables]
             self._assign(self.state, self.read(point, stale))
         self.kernel.update(self.state, self.rng, tuning)
         evaluator = self.lowered.evaluator(self.state, self.rng)

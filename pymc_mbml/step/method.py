@@ -7,7 +7,7 @@ from pymc.step_methods.compound import StepMethodState
 
 from pymc_mbml.compat import ChainStep
 from pymc_mbml.errors import quoted
-from pymc_mbml.planning import Plan
+from pymc_mbml.planning import Plan, Share
 from pymc_mbml.step.chains import Chain, Point, SharedChain, WholeChain
 
 
@@ -48,13 +48,13 @@ class MessagePassing(ChainStep):
         self._take(plan, plan.share(None if vars is None else free_names(plan.model, vars)))
 
     @classmethod
-    def for_share(cls, plan: Plan, share: Any) -> "MessagePassing":
+    def for_share(cls, plan: Plan, share: Share) -> "MessagePassing":
         """The step for work that a plan has already divided."""
         step = cls.__new__(cls)
         step._take(plan, share)
         return step
 
-    def _take(self, plan: Plan, share: Any) -> None:
+    def _take(self, plan: Plan, share: Share) -> None:
         self._plan: Plan | None = plan
         self._model, self._names, ours = plan.model, list(share.ours), set(share.ours)
         self.vars = [plan.model.rvs_to_values[rv] for rv in plan.model.free_RVs if rv.name in ours]
@@ -62,7 +62,7 @@ class MessagePassing(ChainStep):
         self._alone = bool(ours) and not share.theirs
         # Beside other steps, the last of them reports the log density.
         self.stats_dtypes = [{"model_logp": np.float64} if self._alone else {}]
-        self.stats_dtypes_shapes = {name: (kind, []) for name, kind in self.stats_dtypes[0].items()}
+        self.stats_dtypes_shapes = {name: (kind, ()) for name, kind in self.stats_dtypes[0].items()}
         self.default_tune_steps = None if ours and share.theirs else 0
         self.begin_chain(np.random.default_rng(), None)
 

@@ -14,7 +14,7 @@ from pymc_mbml.lowering.lowered import Lowered
 class Transform:
     """The transform of one free variable, which may be none.
 
-    Its bounds can be other variables, so each method takes an evaluator that knows those.
+    It may read other variables, such as bounds, so each method takes an evaluator that knows those.
     """
 
     def __init__(self, rv: Symbol, lowered: Lowered) -> None:
@@ -23,14 +23,14 @@ class Transform:
         self.name, self.key = rv.name, self.value.name
         self.dtype = np.dtype(self.value.dtype)
         self.link = outline.model.rvs_to_transforms[rv]
-        self.has_latent_bounds = False
+        self.reads_variables = False
         if self.link is None:
             return
         self._constraints, self._inside = outline.constraints[rv], rv.type()
         self._forward = self.link.forward(self._inside, *rv.owner.inputs)
         self._backward = self.link.backward(self.value, *rv.owner.inputs)
         self._log_jacobian = self.link.log_jac_det(self.value, *rv.owner.inputs)
-        self.has_latent_bounds = bool(outline.parents([self._backward]))
+        self.reads_variables = bool(outline.parents([self._backward]))
 
     def inside(self, evaluator: Evaluator) -> Array:
         """The variable's values, moved off any edge of the support that rounding put them on."""
@@ -45,7 +45,7 @@ class Transform:
         for ends in self._constraints.limits:
             for end, sign, clip in zip(ends, (1, -1), (np.fmax, np.fmin), strict=True):
                 if end is not None:
-                    edge = end if np.isscalar(end) else _aligned(evaluator(end), values.ndim)
+                    edge: Array = end if np.isscalar(end) else _aligned(evaluator(end), values.ndim)
                     gap = np.where(np.isfinite(edge), abs(edge) * precision.eps, 0)
                     values = clip(values, edge + sign * np.maximum(gap, precision.tiny))
         return values
