@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,23 +48,24 @@ def infer_shards(
         raise ValueError("tolerance must be positive, and max_rounds at least 1")
     if not callable(build):
         raise TypeError("'build' must be a function from a partition to a PyMC model.")
-    dask, where = _dask(), {} if client is None else {"scheduler": client}
+    dask, parts = _dask(), _delayed(partitions)
     # Persisting sends or reads the data once, and not in every round.
-    parts = dask.persist(*_delayed(partitions), **where)
+    parts = dask.persist(*parts) if client is None else client.persist(parts)
     # The errors of the shards add up, so each is held to its share of the tolerance.
     settings = Settings(factorized=factorized, tolerance=tolerance / len(parts))
     seed = int(np.random.default_rng(random_seed).integers(2**62))
     names = [shared] if isinstance(shared, str) else [getattr(n, "name", n) for n in shared]
-    job = dask.delayed(Job(build, names, settings, seed), traverse=False)
+    job = Job(build, names, settings, seed)
 
     def tilt(cavities: dict[int, Prior]) -> list[tuple[Natural, bool]]:
+        # With its partition as its only dependency, a task goes to where the data are.
         tasks = [
-            dask.delayed(Job.tilted)(job, parts[number], dask.delayed(cavity, traverse=False))
-            for number, cavity in cavities.items()
+            dask.delayed(partial(job.tilted, cavity=cavity))(parts[shard])
+            for shard, cavity in cavities.items()
         ]
-        return list(dask.compute(*tasks, **where))
+        return list(dask.compute(*tasks, scheduler=client))
 
-    prior, has_labels = dask.delayed(Job.own_prior)(job, parts[0]).compute(**where)
+    prior, has_labels = dask.delayed(job.own_prior)(parts[0]).compute(scheduler=client)
     rounds = Rounds(prior, len(parts), tilt)
     found = rounds.run(tolerance, max_rounds, first_leads=has_labels)
     if not found.converged:

@@ -4,7 +4,9 @@ A task keeps nothing between rounds. So a worker holds one model at a time, and 
 any task on any worker and get the same result.
 """
 
+import pickle
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from threading import Lock
 from typing import Any
@@ -35,6 +37,12 @@ class Job:
     shared: Any
     settings: Settings
     seed: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Dask would send the arrays inside `build` as unaligned views, which PyTensor rejects.
+        import cloudpickle
+
+        return _unpickled, (cloudpickle.dumps(self.build), self.shared, self.settings, self.seed)
 
     def own_prior(self, partition: Any) -> tuple[Prior, bool]:
         """The model's prior of the shared variables, and whether it has discrete latents."""
@@ -69,7 +77,7 @@ class Job:
 
     def _lowered(self, partition: Any) -> tuple[Lowered, list[str]]:
         with _BUILDING:
-            model = self.build(partition)
+            model = self.build(deepcopy(partition))  # aligned, and free for `build` to change
             if not isinstance(model, pm.Model):
                 raise TypeError(f"'build' must return a PyMC model, not {type(model).__name__}.")
             names = free_names(model, self.shared, "shared")
@@ -77,6 +85,10 @@ class Job:
 
     def _beliefs(self, posterior: Posterior, names: list[str]) -> Prior:
         return prior_from(posterior, names, self.settings.factorized)
+
+
+def _unpickled(build: bytes, *others: Any) -> Job:
+    return Job(pickle.loads(build), *others)
 
 
 def _require_same_labels(lowered: Lowered, cavity: Prior) -> None:

@@ -129,6 +129,18 @@ def test_shards_of_a_mixture_agree_on_its_labels():
     np.testing.assert_allclose(found["mean"].std(), 120**-0.5, rtol=0.01)
 
 
+def test_build_may_change_its_partition():
+    build, table, shared = probit(200)
+
+    def consuming(part):
+        y = part.pop("y").to_numpy()
+        return probit_model(part.to_numpy(), y)
+
+    assert_close(
+        mb.infer_shards(consuming, split(table, 2), shared), mb.infer(build(table), method="ep")
+    )
+
+
 def test_too_few_rounds_are_reported():
     build, table, shared = probit(200)
     with pytest.warns(mb.ConvergenceWarning, match="after 1 rounds"):

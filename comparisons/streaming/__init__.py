@@ -1,0 +1,1 @@
+"""Worked examples of `prior=`, and how long one update takes."""
