@@ -57,11 +57,11 @@ def density_axes(outline: Outline) -> dict[str, int]:
     return axes | {symbol.name: _repeated_axes(symbol, False) for symbol in outline.potentials}
 
 
-def data_names(outline: Outline) -> tuple[list[str], list[str]]:
+def data_names(outline: Outline) -> list[str]:
     """The data containers, and the observed variables whose values are in no container."""
     containers = list(outline.model.data_vars)
     fixed = [rv for rv, v in outline.aliases.items() if set(containers).isdisjoint(ancestors([v]))]
-    return [symbol.name for symbol in containers], [rv.name for rv in fixed]
+    return [symbol.name for symbol in containers + fixed]
 
 
 def _repeated_axes(symbol: Symbol, is_variable: bool) -> int:

@@ -12,7 +12,10 @@ MOST_VARIABLES, MOST_ELEMENTS, MOST_IN_LEGEND = 8, 40, 6
 def plot_convergence(history: Any, names: list[str]) -> Any:
     """One panel of means for each variable, and one of changes. Returns their axes."""
     if len(history) < 2:
-        raise ValueError("This answer took a single pass, so there is no convergence to draw.")
+        raise ValueError(
+            "This answer took a single pass over its blocks, so there is no convergence to draw. "
+            "Loopy belief propagation within the discrete block counts as one pass."
+        )
     if len(names) > MOST_VARIABLES:
         raise ValueError(f"{len(names)} variables are too many to draw. Pick some with var_names.")
     plt, panels = pyplot(), len(names) + 1

@@ -10,7 +10,7 @@ import numpy as np
 
 from pymc_mbml.arrays import Array
 from pymc_mbml.lowering.diagram import Quantity, quantities
-from pymc_mbml.results.messages.listing import number_ranges
+from pymc_mbml.results.messages.listing import number_ranges, printable
 from pymc_mbml.results.messages.schedule import Schedule
 
 STYLES = "book", "forney"
@@ -40,7 +40,7 @@ def graphviz() -> Any:
         import graphviz
     except ImportError as error:
         raise ImportError(
-            'Graphs need the graphviz package. Install the plot extra: pip install "pymc_mbml[plot]"'
+            'Graphs need graphviz. Install the plot extra: pip install "pymc_mbml[plot]"'
         ) from error
     if shutil.which("dot") is None:
         raise FileNotFoundError(
@@ -144,14 +144,19 @@ class Drawing:
         if quantity.plate not in self.plates:
             axes = (f"{dim} ({size:,})" if dim else f"{size:,}" for dim, size in quantity.plate)
             title = self.graphviz.nohtml(_plain(" \N{MULTIPLICATION SIGN} ".join(axes)))
-            look = {"labelloc": "b", "labeljust": "r", "style": "rounded", "color": "gray50"}
+            side = "b" if self._is_entered(quantity.plate) else "t"  # clear of the lines
+            look = {"labelloc": side, "labeljust": "r", "style": "rounded", "color": "gray50"}
             self.plates[quantity.plate] = self.graphviz.Digraph(
                 f"cluster{len(self.plates)}", graph_attr={"label": title, **look}
             )
         self.plates[quantity.plate].node(node, self.graphviz.nohtml(_plain(label)), **style)
 
+    def _is_entered(self, plate: Any) -> bool:
+        inside = [each for each in self.quantities.values() if each.plate == plate]
+        return any(self.quantities[p].plate != plate for each in inside for p in each.parents)
+
     def _line(self, top: str, bottom: str, *carried: Any, name: str = "", **style: str) -> None:
-        lines = [name] if name else []
+        lines = name.split("\n") if name else []
         for down, arrow in (True, "\N{DOWNWARDS ARROW}"), (False, "\N{UPWARDS ARROW}"):
             each = [numbers for key in carried for numbers in self.arrows[key][down]]
             if (numbers := np.unique(np.concatenate([np.zeros(0, int), *each]))).size:
@@ -168,5 +173,5 @@ class Drawing:
 
 def _plain(text: str) -> str:
     """Text in which Graphviz finds no escapes, entities or control characters."""
-    text = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+    text = "\n".join(map(printable, text.split("\n")))
     return text.replace("\\", "\\\\").replace("&", "&amp;").replace("\n", r"\n")

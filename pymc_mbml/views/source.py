@@ -3,16 +3,15 @@
 import keyword
 import re
 import unicodedata
-from typing import Any
 
 from pymc_mbml.algorithms.choice import guess_settings
 from pymc_mbml.algorithms.exact import independent_blocks
 from pymc_mbml.algorithms.outline import block_lines
 from pymc_mbml.algorithms.propagation.run import Settings, obstacle
 from pymc_mbml.blocks.structure import Structure
-from pymc_mbml.errors import UnsupportedModelError
+from pymc_mbml.errors import UnsupportedModelError, quoted
 from pymc_mbml.lowering.diagram import data_names
-from pymc_mbml.results.messages.listing import number_ranges
+from pymc_mbml.results.messages.listing import number_ranges, printable
 from pymc_mbml.results.messages.schedule import Schedule
 
 STAGES = {
@@ -27,7 +26,7 @@ class Identifiers:
     """Distinct Python names that resemble the user's."""
 
     def __init__(self) -> None:
-        self.taken = {"infer", "mb", "messages", "model", "pm", "posterior", "__debug__"}
+        self.taken = {"infer", "mb", "messages", "model", "posterior", "with_data", "__debug__"}
 
     def new(self, text: str) -> str:
         letters = unicodedata.normalize("NFKC", text)  # as Python does to identifiers
@@ -42,19 +41,13 @@ class Identifiers:
 def source_of(schedule: Schedule) -> str:
     lowered, structure = schedule.wiring.lowered, schedule.wiring.structure
     identifiers, method = Identifiers(), _method(structure)
-    containers, observed = (
-        {name: identifiers.new(name) for name in names} for names in data_names(lowered.outline)
-    )
-    arguments = [*containers.values(), *observed.values(), "model=None"]
+    arguments = {name: identifiers.new(name) for name in data_names(lowered.outline)}
     body = ['"""The marginals for these data. `model` is by default the one in context."""']
-    if observed:
-        body += _listed("model = pm.observe(pm.modelcontext(model), {", _items(observed), "})")
-    else:
-        body.append("model = pm.modelcontext(model).copy()")
-    if containers:
-        body += _listed("pm.set_data({", _items(containers), "}, model=model)")
+    if arguments:
+        body += _listed("model = with_data(model, {", _items(arguments), "})")
     body += ["", f"# {STAGES[method]}"]
-    body += [f"#   {', '.join(map(repr, names))}: {how}" for how, names in block_lines(structure)]
+    for how, names in block_lines(structure):
+        body.append(printable(f"#   {quoted(names)}: {how}"))
     body += [f"posterior = mb.infer(model, method={method!r})", "messages = posterior.messages"]
     marginals = {name: f"posterior[{name!r}]" for name in lowered.free_names}
     for name in schedule.names:
@@ -69,8 +62,9 @@ def source_of(schedule: Schedule) -> str:
         marginals[name] = " * ".join(parts)
     body += ["", "# A marginal is the product of the messages that reach its variable."]
     body += _listed("return {", _items(marginals), "}")
-    head = ["import pymc as pm", "", "import pymc_mbml as mb", "", ""]
-    lines = [*head, *_listed("def infer(", arguments, "):"), *(f"    {line}" for line in body)]
+    head = ["import pymc_mbml as mb", "from pymc_mbml.views.data import with_data", "", ""]
+    head += _listed("def infer(", [*arguments.values(), "model=None"], "):")
+    lines = [*head, *(f"    {line}" for line in body)]
     return "".join(f"{line.rstrip()}\n" for line in lines)
 
 

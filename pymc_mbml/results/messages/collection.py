@@ -55,7 +55,8 @@ class Messages(Listing):
     the engine solves a block jointly, and a message is a factor's share of the exact marginal:
     for a discrete element, what the factor changes given those listed before it; for a Gaussian
     one, the factor's pull as the other elements follow. An iterative answer's are those of its last
-    sweep. Where a Gaussian has an unknown precision, they give its marginal to within `tolerance`.
+    sweep. On loops of discrete elements, and for a Gaussian with an unknown precision, these give
+    the marginal as closely as the sweeps have settled.
     """
 
     columns = "number", "from", "to", "message"
@@ -196,7 +197,7 @@ class Incoming(Listing, Sequence[Message]):
 
         An improper message has no density, so it is left out, and the title says so.
         """
-        from pymc_mbml.plots.densities import as_plain_text, plot_densities
+        from pymc_mbml.results.messages.figures import plot_messages
 
         if self._whole and self._messages._wiring.edges(self._name).units > 1:
             raise ValueError(f"Pick one element to draw, as in messages.to({self._name!r}, 0).")
@@ -205,17 +206,7 @@ class Incoming(Listing, Sequence[Message]):
                 f"{len(self):,} messages are too many to draw. Pick some, as in [:10]."
             )
         every = {self.sender(place): each for place, each in enumerate(self)}
-        every["product"] = self.product()
-        drawn = {label: each for label, each in every.items() if each.proper}
-        ax = plot_densities(drawn, ax, **style)
-        if "product" in drawn and not every["product"].shape and ax.lines:
-            ax.lines[-1].set(color="black", linewidth=2.2)
-            if legend := ax.get_legend():
-                legend.get_lines()[-1].set(color="black", linewidth=2.2)
-        ax.set_xlabel(as_plain_text(self._target()))
-        if left_out := len(every) - len(drawn):
-            ax.set_title(f"{counted(left_out, 'improper message')} not drawn", size="medium")
-        return ax
+        return plot_messages(every | {"product": self.product()}, self._target(), ax, style)
 
     def _target(self) -> str:
         wiring = self._messages._wiring

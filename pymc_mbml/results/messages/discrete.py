@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from pymc_mbml.algorithms.solved import Solved
-from pymc_mbml.arrays import Array, floored, is_impossible
+from pymc_mbml.arrays import Array, floored, is_impossible, normalise, summed_by
+from pymc_mbml.errors import UnsupportedModelError
 from pymc_mbml.graph import DiscreteVariable, Factor, Scope
 from pymc_mbml.lowering.plate import strides_of
 from pymc_mbml.results.messages.wiring import Wiring
@@ -22,6 +23,7 @@ from pymc_mbml.solvers.discrete.plates import Plate, by_row
 
 WORK_AT_ONCE = 4_000_000
 MOST_SCALINGS, SCALING_TOLERANCE = 2000, 1e-10
+LARGEST_MISMATCH = 1e-4
 FAINTEST = 1e-250
 """The probability below which a ratio of marginals may have lost its digits."""
 
@@ -72,6 +74,19 @@ class DiscreteMessages:
                 sent = self._at_fixed_point(rows[loopy])[port][:, : variable.states]
                 np.add.at(self.logs, edges[loopy], floored(_log(sent)))
             self.pending[edges[~lone & ~loopy]] = True
+        if is_loopy[variable.rows].any() and self.solution.converged:
+            self._require_beliefs(is_loopy[variable.rows])
+
+    def _require_beliefs(self, units: Array) -> None:
+        """Under a constraint such as a fixed sum, many messages give a row the same beliefs."""
+        product = summed_by(self.edges.unit, self.logs.T, self.edges.units)[:, units]
+        normalise(product)
+        beliefs = self.solution.marginals(self.variable.rows)[:, units, 0]
+        if abs(product - beliefs).max() > LARGEST_MISMATCH:
+            raise UnsupportedModelError(
+                f"The messages to '{self.variable.name}' cannot be shown, because hard constraints "
+                "lie on its loops. Leave out factorized=True to see those of the exact answer."
+            )
 
     def __getitem__(self, edges: Array) -> Array:
         """As (edges, states). Only the edges asked for are worked out."""

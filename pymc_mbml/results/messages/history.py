@@ -16,7 +16,6 @@ from pymc_mbml.results.labels import row_labels, selected
 from pymc_mbml.results.messages.listing import Listing, counted
 from pymc_mbml.results.messages.wiring import Wiring, receives
 
-
 Sweep = dict[str, Any]
 """The marginal of each variable."""
 

@@ -58,8 +58,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def printable(text: str) -> str:
+    """Text on one line, with control characters spelt out as Python spells them."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 def _fitted(cell: str) -> str:
-    cell = cell.replace("\n", r"\n")
+    cell = printable(cell)
     return cell if len(cell) <= WIDEST else cell[: WIDEST - 3] + "..."
 
 

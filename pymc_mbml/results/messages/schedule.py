@@ -141,7 +141,7 @@ class Schedule(Listing):
 
 
 def _rounds(sender: Array, unit: Array) -> tuple[Array, Array]:
-    """When each edge can carry a message in, and one out: once all others at its source have come."""
+    """When each edge can carry a message in, and one out: once the others at its source have."""
     rounds = np.repeat([[TOGETHER], [TOGETHER + 1]], sender.size, axis=1)
     for number in range(2 * (2 + ORDERING_WORK // (sender.size + 5000))):
         direction, source = (1, unit) if number % 2 else (0, sender)
