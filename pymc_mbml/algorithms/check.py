@@ -8,39 +8,37 @@ from scipy import special
 
 from pymc_mbml.algorithms.chain.chain import Chain, batch_size
 from pymc_mbml.algorithms.estimation import Estimate, estimate
-from pymc_mbml.algorithms.integration import integrate
+from pymc_mbml.algorithms.integration import Integral, integrate
 from pymc_mbml.algorithms.notes import Notes
 from pymc_mbml.algorithms.propagation.run import Propagated
-from pymc_mbml.algorithms.statistics import Statistics
 from pymc_mbml.answer import Answer, JointGaussian
-from pymc_mbml.arrays import Array
 from pymc_mbml.blocks.structure import Structure
 from pymc_mbml.errors import UnsupportedModelError
 from pymc_mbml.graph import State, Variable
 
-ALLOWED_BIAS, LARGEST_GAP, ALLOWED_SKEW = 0.03, 0.085, 0.3
+ALLOWED_SHAPE = np.array([[0.3], [0.6]])
+"""Of skewness, and of excess kurtosis."""
+ALLOWED_BIAS, LARGEST_GAP = 0.03, 0.085
 """In sds. A gap may pass the allowed bias by Monte Carlo error, but never pass the largest."""
 
 
 class Checked(Answer):
-    """Marginals from a kept approximation or from statistics, and draws from the true posterior."""
+    """Marginals from a kept approximation or from statistics, and draws from the true posterior.
+
+    The check says nothing of an approximation's evidence, so that is not passed on.
+    """
 
     def __init__(
-        self,
-        chain: Chain,
-        method: str,
-        statistics: Statistics,
-        vector: Array,
-        kept: Propagated | None = None,
-        log_evidence: float | None = None,
+        self, chain: Chain, method: str, found: Estimate | Integral, kept: Propagated | None = None
     ) -> None:
-        self.chain, self.method, self.statistics, self.vector = chain, method, statistics, vector
-        self.kept, self._log_evidence = kept, log_evidence
+        self.chain, self.method, self.kept = chain, method, kept
+        self.statistics, self.vector = found.statistics, found.vector
+        self._log_evidence = found.log_evidence if isinstance(found, Integral) else None
         self.draw_budget = int(np.clip(3e8 / (chain.kernel.work * chain.thinning), 4000, 16_000))
 
     @property
     def log_evidence(self) -> float | None:
-        return self.kept.log_evidence if self.kept else self._log_evidence
+        return self._log_evidence
 
     def distribution(self, variable: Variable) -> Any:
         if self.kept and not getattr(variable, "rebased", False):
@@ -63,42 +61,51 @@ def checked(structure: Structure, guess: Propagated | None, rng: np.random.Gener
     if not chain.mixed:
         raise _unconverged(chain)
     if (integral := integrate(chain)) is not None:
-        method = "numerical integration"
-        return Checked(
-            chain, method, integral.statistics, integral.vector, None, integral.log_evidence
-        )
+        return Checked(chain, "numerical integration", integral)
     found = estimate(chain, rng)
     if found is None:
         raise _unconverged(chain)
     if guess is None:
-        return Checked(chain, "Markov chain", found.statistics, found.vector)
-    if guess.converged and agrees(guess, found):
-        return Checked(chain, f"{guess.method}, checked", found.statistics, found.vector, guess)
-    return Checked(
-        chain, f"{guess.method}, corrected by a Markov chain", found.statistics, found.vector
-    )
+        return Checked(chain, "Markov chain", found)
+    with np.errstate(all="ignore"):
+        if guess.converged and _has_the_moments(guess, found) and _has_the_shape(guess, found):
+            return Checked(chain, f"{guess.method}, checked", found, guess)
+    return Checked(chain, f"{guess.method}, corrected by a Markov chain", found)
 
 
-def agrees(guess: Propagated, found: Estimate) -> bool:
+def _luck(found: Estimate) -> float:
+    """How many standard errors the worst of all the comparisons may be out by chance."""
+    return -special.ndtri(0.02 / max(found.vector.size, 1))
+
+
+def _has_the_moments(guess: Propagated, found: Estimate) -> bool:
     statistics, beliefs = found.statistics, guess.solutions
     claimed = np.zeros((statistics.size, 1))
-    with np.errstate(all="ignore"):
-        statistics.add(claimed, State(beliefs.features, np.zeros((0, 1))), Notes.of(beliefs))
-        gaps = (claimed[:, 0] - found.vector) / found.units
-        own, theirs = statistics.moments(claimed[:, 0]), statistics.moments(found.vector)
-        gap, error = statistics.moments(gaps), statistics.moments(found.error)
-        gap[1] -= (own[0] ** 2 - theirs[0] ** 2) / statistics.moments(found.units)[1]
-        skew = (theirs[4] - 3 * theirs[2] * theirs[3] + 2 * theirs[2] ** 3) / statistics.moments(
-            found.units
-        )[4]
-    gap[2:] = 0
-    luck = -special.ndtri(0.02 / max(gaps.size, 1))
-    if not (abs(gaps) <= np.minimum(ALLOWED_BIAS + luck * found.error, LARGEST_GAP)).all():
-        return False
-    rows = (
-        statistics.place[beliefs.gaussian.block.columns] if beliefs.gaussian else np.zeros(0, int)
+    statistics.add(claimed, State(beliefs.features, np.zeros((0, 1))), Notes.of(beliefs))
+    gaps = claimed[:, 0] - found.vector
+    moments = statistics.moments(gaps)
+    moments[1] -= (
+        statistics.moments(claimed[:, 0])[0] ** 2 - statistics.moments(found.vector)[0] ** 2
     )
-    return bool((abs(skew[rows]) <= ALLOWED_SKEW + 1.5 * luck * error[4, rows]).all())
+    moments[2:] = 0
+    allowed = np.minimum(ALLOWED_BIAS + _luck(found) * found.error, LARGEST_GAP)
+    return bool((abs(gaps / found.units) <= allowed).all())
+
+
+def _has_the_shape(guess: Propagated, found: Estimate) -> bool:
+    """A skewed or two-peaked posterior can share its mean and sd with a Gaussian."""
+    statistics, belief = found.statistics, guess.solutions.gaussian
+    if belief is None:
+        return True
+    rows = statistics.place[belief.block.columns]
+    mean, second, third, fourth = statistics.moments(found.vector)[2:, rows]
+    variance, errors = (
+        second - mean**2,
+        1.5 * _luck(found) * statistics.moments(found.error)[4:, rows],
+    )
+    skew = (third - 3 * mean * second + 2 * mean**3) / variance**1.5
+    kurtosis = (fourth - 4 * mean * third + 6 * mean**2 * second - 3 * mean**4) / variance**2 - 3
+    return bool((abs(np.stack([skew, kurtosis])) <= ALLOWED_SHAPE + errors).all())
 
 
 def _unconverged(chain: Chain) -> UnsupportedModelError:

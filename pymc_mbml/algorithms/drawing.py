@@ -54,7 +54,7 @@ def _markov_chains(
 ) -> Iterator[Piece]:
     """Each chain is the stretches of several walkers, end to end."""
     each = int(np.clip(batch_size(structure) // chains, 1, max(draws // SHORTEST_STRETCH, 1)))
-    batch = max(chains * each, batch_size(structure) // 8, 4 if structure.cost < 5e6 else 2)
+    batch = max(chains * each, batch_size(structure) // 8, min(batch_size(structure), 4))
     chain = Chain(structure, batch, rng, guess_at(structure, rng, 0.1), starts, tune)
     owner, stretch = np.divmod(np.arange(chains * each), each)
     # Walkers that disagree must not share a chain, or R-hat would not show it.

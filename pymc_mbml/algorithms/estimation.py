@@ -49,17 +49,24 @@ def _summarise(statistics: Statistics, totals: Array, squares: Array, blocks: in
     by_walker = (totals / blocks).std(axis=1, ddof=1) / np.sqrt(batch)
     # A control variate can add noise where a posterior is far from Gaussian.
     errors = statistics.moments(by_block)
-    plain = errors[2] < 0.7 * errors[0]
+    first, second = statistics.moments(vector)[:2]
+    plain = (errors[2] < 0.7 * errors[0]) | (errors[3] < 0.5 * errors[1]) | (second <= first**2)
     for each in vector, by_block, by_walker:
         moments = statistics.moments(each)
         moments[:2, plain] = moments[2:4, plain]
     first, second = statistics.moments(vector)[:2]
-    sd = np.sqrt(np.maximum(second - first**2, 1e-300))
+    sd = np.sqrt(np.where(second == np.inf, np.inf, np.maximum(second - first**2, 1e-300)))
     sd = np.maximum(sd, 1e-14 * abs(statistics.centre[:, 0]))
     ignored = np.full(2 * sd.size, np.inf)
-    units = np.r_[sd, 2 * SD_ALLOWANCE * sd**2, ignored, sd**3, statistics.discrete_units(vector)]
-    judged = np.r_[: 2 * sd.size, 5 * sd.size : vector.size]
-    by_block, by_walker = (np.nan_to_num(each / units) for each in (by_block, by_walker))
+    units = np.r_[
+        sd, 2 * SD_ALLOWANCE * sd**2, ignored, sd**3, sd**4, statistics.discrete_units(vector)
+    ]
+    judged = np.r_[: 2 * sd.size, 6 * sd.size : vector.size]
+    # A conjugate variable can have an infinite variance, against which no error counts.
+    by_block, by_walker = (
+        np.where(units == np.inf, 0, np.nan_to_num(each / units, nan=np.inf))
+        for each in (by_block, by_walker)
+    )
     worst = max(
         _largest_of(by_block[judged], count - 1, 1.4),
         _largest_of(by_walker[judged], batch - 1, np.inf),
@@ -92,7 +99,7 @@ def estimate(chain: Chain, rng: np.random.Generator) -> Estimate | None:
             found, sweeps = _summarise(statistics, totals, squares, blocks), blocks * length * batch
             if found.worst <= (FINE_TARGET if sweeps * kernel.work < CHEAP_WORK else TARGET):
                 return found
-            shortfall = (found.worst / TARGET) ** 2
+            shortfall = min(found.worst / TARGET, 1e6) ** 2
             if sweeps > budget or (sweeps > budget / 10 and sweeps * shortfall > 3 * budget):
                 return None
             due = int(blocks * np.clip(shortfall, 1.15, 2)) + 1

@@ -15,11 +15,13 @@ from pymc_mbml.arrays import Array, normalise
 from pymc_mbml.blocks.structure import Structure
 from pymc_mbml.graph import State
 
-POINTS = {1: 81, 2: 41, 3: 25}
+POINTS = {1: 129, 2: 41, 3: 25}
 """Grid points along each axis, by the number of dimensions."""
 FEWEST_POINTS, WORK = 17, 3e7
-STRETCH, SPAN = 2.5, 2.3
-"""The points are STRETCH * sinh(u) sds from the centre, for evenly spaced u within SPAN."""
+STRETCH, SPAN, FINE_SPAN = 2.5, 2.3, 3.2
+"""The points are STRETCH * sinh(u) sds from the centre, for evenly spaced u within the span.
+
+A grid with many points takes the wider span, for heavy tails."""
 AGREEMENT = 0.03
 
 
@@ -61,7 +63,8 @@ def integrate(chain: Chain) -> Integral | None:
     )
     if proposal is None:
         return None
-    u, root = np.linspace(-SPAN, SPAN, points), np.linalg.cholesky(proposal.covariance)
+    span = FINE_SPAN if points > POINTS[2] else SPAN
+    u, root = np.linspace(-span, span, points), np.linalg.cholesky(proposal.covariance)
     index = np.indices([points] * coordinates.size).reshape(coordinates.size, -1)
     grid = proposal.mean + root @ (STRETCH * np.sinh(u))[index]
     log_volumes = (

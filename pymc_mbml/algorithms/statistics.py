@@ -17,9 +17,9 @@ LEAST_DISCRETE_SD = 0.3
 
 
 class Statistics:
-    """Lays out one vector: five moments of each continuous element, then the discrete elements.
+    """Lays out one vector: six moments of each continuous element, then the discrete elements.
 
-    The moments, about `centre`, are the first and second by the notes, then the first three plain.
+    The moments, about `centre`, are the first and second by the notes, then the first four plain.
     A discrete element has the chance of each state but the first, and its mean if it has several.
     """
 
@@ -29,7 +29,7 @@ class Statistics:
         self.place = np.zeros(structure.graph.space.size, int)
         self.place[self.columns] = np.arange(self.count)
         self.spans: dict[DiscreteVariable, slice] = {}
-        self.size = 5 * self.count
+        self.size = 6 * self.count
         for variable in structure.graph.discrete:
             if not variable.hidden:
                 rows = (variable.states - (variable.states <= 2)) * (
@@ -39,7 +39,7 @@ class Statistics:
                 self.size += rows
 
     def moments(self, vector: Array) -> Array:
-        return vector[: 5 * self.count].reshape(5, self.count, *vector.shape[1:])
+        return vector[: 6 * self.count].reshape(6, self.count, *vector.shape[1:])
 
     def add(self, total: Array, state: State, notes: Notes) -> None:
         """Add the statistics of a batch to `total`, of shape (size, batch)."""
@@ -49,6 +49,7 @@ class Statistics:
         sums[2] += gap
         sums[3] += second
         sums[4] += gap * second
+        sums[5] += second * second
         for columns, estimate, variance, partner in notes.continuous:
             rows = self.place[columns]
             first[rows] = estimate - self.centre[rows]

@@ -1,5 +1,8 @@
 """Which variables are better left to PyMC's samplers."""
 
+from functools import reduce
+from operator import or_
+
 from pymc_mbml.blocks.structure import Structure, mask_of_variables
 from pymc_mbml.errors import quoted
 from pymc_mbml.expressions import algebra
@@ -8,6 +11,7 @@ from pymc_mbml.expressions.operations import EXP, POWER, PRODUCT
 from pymc_mbml.factors.part import reading
 
 MOST_HYPERPARAMETERS = 12
+CHANCES = "unit", "simplex"
 
 
 def left_to_pymc(structure: Structure) -> tuple[list[str], str]:
@@ -16,15 +20,18 @@ def left_to_pymc(structure: Structure) -> tuple[list[str], str]:
     if not others:
         return [], ""
     mask = mask_of_variables(others)
+    # Chances in the tables of discrete elements are best moved with those elements summed out.
+    gated = reduce(or_, (factor.expression.variables for factor in structure.scoped), 0)
+    rest = [v for v in others if not (v.segment.bit & gated and v.segment.support in CHANCES)]
     foreign = next((variable for variable in others if variable.foreign), None)
     if foreign is not None:
         reason = f"'{foreign.name}' is read with {foreign.foreign}"
-    elif bent := _in_curves(structure, mask):
+    elif bent := _in_curves(structure, mask_of_variables(rest)):
         reason = (
             f"{quoted(structure.graph.names_in(bent))} is neither conjugate nor a scale of a block"
         )
-    elif sum(variable.segment.size for variable in others) > MOST_HYPERPARAMETERS + _multipliers(
-        structure, others
+    elif sum(variable.segment.size for variable in rest) > MOST_HYPERPARAMETERS + _multipliers(
+        structure, rest
     ):
         reason = f"{quoted([v.name for v in others])} has too many elements that are not conjugate"
     else:

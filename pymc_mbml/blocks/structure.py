@@ -10,7 +10,7 @@ from pymc_mbml.arrays import Array, floored, is_impossible
 from pymc_mbml.blocks.conjugate import ConjugateBlock
 from pymc_mbml.blocks.gaussian import GaussianBlock, columns_of
 from pymc_mbml.errors import ImpossibleDataError
-from pymc_mbml.expressions.evaluation import evaluate
+from pymc_mbml.expressions.evaluation import Values, evaluate
 from pymc_mbml.expressions.nodes import Affine
 from pymc_mbml.expressions.space import mask_of
 from pymc_mbml.factors.linearity import curved, products
@@ -132,9 +132,9 @@ class Structure:
             cost += gaussian.solver.cost / 4 + gaussian.positions[0].size
         return cost
 
-    def tables(self, features: Array) -> list[Array]:
+    def tables(self, features: Array, known: Values | None = None) -> list[Array]:
         """The log density of every entry of the factors that read discrete elements."""
-        return [evaluate(factor.expression, features) for factor in self.scoped]
+        return [evaluate(factor.expression, features, known) for factor in self.scoped]
 
     def weights_at(self, states: Array) -> Weights:
         solver = self.discrete_solver()

@@ -20,6 +20,7 @@ class Approximation:
     def __init__(self, block: GaussianBlock, guide: Any = None) -> None:
         self.block, self.joint = block, Joint(block)
         self.is_constant = not (block.coupled or block.gated)
+        self.covers_all_outcomes = False  # even those that no walker is in at present
         self._belief: Belief | None = None
         self._sweeps = FIRST_SWEEPS
         if isinstance(guide, Joint):
@@ -35,12 +36,18 @@ class Approximation:
             return self._belief
         return self.block.solve(features, weights, self.messages(weights))
 
+    def whitened(self, features: Array, weights: Weights) -> Array:
+        belief = self.belief(features, weights)
+        return belief.factorisation.whiten(features[self.block.columns] - belief.mean)
+
     def refit(self, walkers: Walkers) -> None:
         """Run expectation propagation at a typical value of the other variables."""
         if self.is_constant and self._belief is not None:
             return
         features = np.median(walkers.features, axis=1, keepdims=True)
         weights = {f: w.mean(axis=1, keepdims=True) for f, w in walkers.weights.items()}
+        if self.covers_all_outcomes:
+            weights = {f: (w + f.even_counts) / 2 for f, w in weights.items()}
         belief = self.joint.start(features, weights)
         for _ in range(self._sweeps):
             if not belief.valid.all():

@@ -1,10 +1,12 @@
 """Warms the walkers up until they agree and have forgotten their starts, then draws from them."""
 
 from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 import numpy as np
 
+from pymc_mbml.algorithms.chain.coordinates import Coordinates
 from pymc_mbml.algorithms.chain.kernel import Kernel, dimensions, widest_collapse
 from pymc_mbml.algorithms.chain.starts import dispersed
 from pymc_mbml.algorithms.chain.walkers import Walkers
@@ -12,20 +14,24 @@ from pymc_mbml.algorithms.collapse import leftover
 from pymc_mbml.algorithms.exact import blame_point
 from pymc_mbml.answer import Answer
 from pymc_mbml.arrays import Array, is_impossible
+from pymc_mbml.blocks.conjugate import improper
 from pymc_mbml.blocks.structure import Structure
 from pymc_mbml.expressions.space import FEATURES
 from pymc_mbml.graph import State
 
 FIRST_WINDOW, GROWTH = 8, 1.5
-MOST_SWEEPS, MOST_WORK, LEAST_BUDGET = 3000, 3e9, 200
+MOST_SWEEPS, MOST_WORK, LEAST_BUDGET = 2100, 3e9, 300
 WATCHED = 100
 """Elements of each kind, continuous and discrete, whose autocorrelation is measured."""
 LONGEST_THINNING = 40
+CATCH_UP = 30
+APART = 7
+"""Walkers that lie this many of their own sds apart, window after window, will not meet."""
 
 
 def batch_size(structure: Structure) -> int:
     """As many walkers as make NumPy's overhead small beside the arithmetic."""
-    return int(np.clip(3e5 / structure.cost, 2 if structure.cost > 5e6 else 4, 192))
+    return int(np.clip(3e5 / structure.cost, 2 if structure.cost > 2e6 else 4, 192))
 
 
 def autocorrelation_time(trace: Array, floor: Array) -> Array:
@@ -88,35 +94,47 @@ class Chain:
         return self._judge(walkers.features, walkers.weights).log_density
 
     def _warm_up(self, rng: np.random.Generator, least_sweeps: int) -> None:
-        done, length, windows = 0, FIRST_WINDOW, 0
-        while True:
+        done, apart, length, spreads = 0, 0, FIRST_WINDOW, []
+        for window in count(1):
             trace, scores = self._window(length, rng)
-            done, windows = done + length, windows + 1
-            kept = self._survivors(scores)
-            settled = kept.all() or (windows > 6 and not is_impossible(scores[-1]).any())
-            times = autocorrelation_time(trace[:, kept], self._floor)
-            times = np.where(np.isfinite(times), times, np.inf)
+            done += length
+            self._require_finite()
+            kept, impossible = self._survivors(scores), is_impossible(scores[-1])
+            # One that climbs fast enough to catch up may be heading for another mode.
+            climbing = ~kept & ~impossible & (window < 5)
+            climbing &= CATCH_UP * (scores[-1] - scores[0]) > scores[-1].max() - scores[-1]
+            with np.errstate(all="ignore"):
+                times = np.fmin(autocorrelation_time(trace[:, kept], self._floor), 2 * length)
+                spreads.append(trace[:, kept].std(axis=(1, 2)))
+                within = np.sqrt(trace[:, kept].var(axis=2).mean(axis=1) + self._floor[:, 0])
+                apart = apart + 1 if (spreads[-1] > APART * within).any() else 0
             if times.size:
-                self.time, self.slowest = (
-                    float(min(times.max(), 2 * length)),
-                    self._names[np.argmax(times)],
-                )
-            enough = windows > 1 + self.kernel.adapts and done >= least_sweeps
-            self.mixed = bool(enough and settled and length >= 3 * self.time and self._moves(trace))
-            batch = kept.size
-            if not kept.all():
-                self.walkers = self.walkers.members(
-                    np.where(kept, np.arange(batch), rng.choice(np.flatnonzero(kept), batch))
-                )
-            budget = np.clip(MOST_WORK / (batch * self.kernel.work), LEAST_BUDGET, MOST_SWEEPS)
-            hopeless = windows > 7 and self.time > 1.2 * length and is_impossible(scores[-1]).all()
+                self.time, self.slowest = float(times.max()), self._names[np.argmax(times)]
+            settled = not impossible.any() and (kept.all() or window > 6)
+            enough = window > 1 + self.kernel.adapts and done >= least_sweeps
+            self.mixed = settled and enough and length >= 3 * self.time and self._moves(trace)
+            if not (stays := kept | climbing).all():
+                clones = rng.choice(np.flatnonzero(kept), kept.size)
+                self.walkers = self.walkers.members(np.where(stays, np.arange(kept.size), clones))
             self.kernel.refit(self.walkers, rng)
+            self.mixed &= not self.kernel.hasten(self.time)
+            budget = np.clip(MOST_WORK / (kept.size * self.kernel.work), LEAST_BUDGET, MOST_SWEEPS)
+            hopeless = (window > 7 and (impossible.all() or apart > 3)) or _runs_away(spreads)
             if self.mixed or hopeless or done + length > max(budget, least_sweeps + length):
                 break
-            length = int(length * GROWTH)
-        if is_impossible(scores[-1]).all():
+            if length < 3 * self.time or window > 3:
+                length = int(length * GROWTH)
+        if impossible.all():
             self._explain_impossible()
         self.walkers.tuning = False
+
+    def _require_finite(self) -> None:
+        """Most walkers at the very edge of floating point have not been held back by anything."""
+        for variable in self.structure.others:
+            z = Coordinates([variable]).read(self.walkers.features)
+            edge = 1e100 if variable.segment.support in ("real", "integer") else 300
+            if (np.mean(~(abs(z) < edge), axis=1) > 0.9).any():
+                raise improper(variable.name)
 
     def _moves(self, trace: Array) -> bool:
         """Gibbs sweeps over part of a loopy graph can be stuck for good, behind its constraints."""
@@ -145,7 +163,7 @@ class Chain:
         possible = ~is_impossible(scores).any(axis=0)
         jitter = np.median(abs(scores[-1] - scores[0])[possible]) if possible.any() else 0
         margin = 12 + 4 * np.sqrt(dimensions(leftover(self._judge))) + 8 * jitter
-        return (scores.max(axis=0) > last.max() - margin) & ~is_impossible(last)
+        return (scores.max(axis=0) >= last.max() - margin) & ~is_impossible(last)
 
     def _explain_impossible(self) -> None:
         walkers = self.walkers.members(np.zeros(1, int))
@@ -171,6 +189,12 @@ class Chain:
             yield State(walkers.features.copy(), walkers.state.states.copy())
 
 
-def _sample(rows: slice, count: int, rng: np.random.Generator) -> Array:
+def _runs_away(spreads: list[Array]) -> bool:
+    """Whether some quantity's spread has doubled in each of the last several windows."""
+    recent = np.array(spreads[-6:])
+    return len(spreads) > 6 and bool((recent[1:] > 2 * recent[:-1]).all(axis=0).any())
+
+
+def _sample(rows: slice, most: int, rng: np.random.Generator) -> Array:
     size = rows.stop - rows.start
-    return rows.start + rng.choice(size, min(count, size), replace=False)
+    return rows.start + rng.choice(size, min(most, size), replace=False)

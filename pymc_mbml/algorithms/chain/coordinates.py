@@ -1,9 +1,9 @@
 """Coordinates that range over all real numbers, for variables of any support."""
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
-from pymc_mbml.arrays import Array
+from pymc_mbml.arrays import Array, Sparse, rows_of
 from pymc_mbml.expressions.operations import LOGISTIC
 from pymc_mbml.expressions.space import Segment, mask_of
 from pymc_mbml.graph import ContinuousVariable
@@ -151,3 +151,17 @@ class Coordinates:
 
     def slope(self, features: Array, gradient: Array) -> Array:
         return np.vstack([each.slope(features, gradient) for each in self.maps])
+
+    def rates(self, features: Array) -> Sparse:
+        """The derivatives of the values by the coordinates, at one point."""
+        blocks = []
+        for each in self.maps:
+            segment, width = each.segment, each.segment.width
+            # An element moves only with the coordinates of its own simplex.
+            pulls = np.zeros((len(features), width + 1))
+            pulls[segment.columns(), np.arange(segment.size) % width] = 1
+            slopes = each.slope(np.repeat(features, width + 1, axis=1), pulls)
+            firsts = np.arange(each.size) // max(width - 1, 1) * width
+            rows = firsts[:, None] + np.arange(width)
+            blocks.append(rows_of(slopes[:, :-1] - slopes[:, -1:], rows, segment.size).T)
+        return sparse.csr_array(sparse.block_diag(blocks, format="csr"))

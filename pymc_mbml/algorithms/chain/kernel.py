@@ -7,12 +7,10 @@ import numpy as np
 from pymc_mbml.algorithms.chain.approximation import Approximation
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
 from pymc_mbml.algorithms.chain.elementwise import ElementMetropolis
+from pymc_mbml.algorithms.chain.flips import FlipMetropolis, switches
 from pymc_mbml.algorithms.chain.gibbs import ConjugateDraw, DiscreteDraw, GaussianDraw
-from pymc_mbml.algorithms.chain.hamiltonian import (
-    GuidedHamiltonian,
-    LearningHamiltonian,
-    is_smooth_in,
-)
+from pymc_mbml.algorithms.chain.hamiltonian import GuidedHamiltonian, is_smooth_in
+from pymc_mbml.algorithms.chain.learning import LearningHamiltonian, SummedHamiltonian
 from pymc_mbml.algorithms.chain.marginal import MarginalMetropolis
 from pymc_mbml.algorithms.chain.walkers import Move, Walkers
 from pymc_mbml.algorithms.collapse import Collapse, collapse_around, leftover
@@ -23,6 +21,11 @@ from pymc_mbml.graph import ContinuousVariable
 FEW = 8
 """Dimensions in which proposals from a fitted mixture are still often accepted."""
 SMALL_MODEL = 30_000
+ROWS_PER_DIMENSION = 100
+"""From here on, the posterior of gated variables is taken to be nearly Gaussian."""
+SLOW_GIBBS = 15
+POOR_STEP, GOOD_STEP = 0.08, 0.35
+"""With the discrete elements summed out: a step not worth taking, and one that needs no Gibbs."""
 
 
 def dimensions(variables: list[ContinuousVariable]) -> int:
@@ -39,114 +42,115 @@ def widest_collapse(structure: Structure, whole: bool = False) -> Collapse:
     )
 
 
+def has_one_mode(structure: Structure) -> bool:
+    """Whether the posterior is a Gaussian times thresholds, and so is log-concave."""
+    gaussian = structure.gaussian
+    if not gaussian or gaussian.coupled or structure.scoped or structure.others:
+        return False
+    return all(site.threshold for site in gaussian.sites)
+
+
 class Kernel:
     """`guide` is the Gaussian side of a finished message-passing loop, if there is one."""
 
     def __init__(self, structure: Structure, guide: Any = None) -> None:
-        self.structure, self.moves = structure, []  # type: ignore[var-annotated]
-        gaussian = structure.gaussian
+        self.structure, gaussian = structure, structure.gaussian
+        self.moves: list[Move] = []
         self.approximation = None
-        self._draws: dict[Any, Move] = {
-            block: ConjugateDraw(block) for block in structure.conjugates
-        }
+        self._draws: dict[Any, Move] = {b: ConjugateDraw(b) for b in structure.conjugates}
         if gaussian and gaussian.solver and gaussian.sites:
             self.approximation = Approximation(gaussian, guide)
             self._draws[gaussian] = GuidedHamiltonian(self.approximation)
         elif gaussian and gaussian.solver:
             self._draws[gaussian] = GaussianDraw(gaussian)
-        self.unblocked = structure.others + (
-            gaussian.variables if gaussian and not gaussian.solver else []
-        )
-        self._drawn: set[Any] = set()
         self._jumping = 0  # the variables that a marginal Metropolis move takes care of
+        self._summed: SummedHamiltonian | None = None
         jump = self._add_jump()
-        if structure.discrete_solver():
-            self.moves.append(DiscreteDraw(structure))
-        if jump:
-            self._redraw(jump.collapse)
+        self._add_flips()
         self._add_scales(jump)
-        self.moves += [move for block, move in self._draws.items() if block not in self._drawn]
+        self.moves += [move for move in self._draws.values() if move not in self.moves]
         self._add_general()
-        if len(self.moves) == 1 and not structure.given:
-            self.moves[0].alone = True
-        elif jump and not structure.given:
-            jump.alone = not any(b.mask & jump.coordinates.mask for b in self._draws) and not any(
-                move is not jump
-                and not isinstance(move, DiscreteDraw | ConjugateDraw | GaussianDraw)
-                for move in self.moves
-            )
+        rows = sum(factor.kind.size for factor in structure.scoped)
+        if not jump and rows >= ROWS_PER_DIMENSION * dimensions(structure.moving):
+            self._add_summed()
+        self._mark_lone_move()
 
     def _add_jump(self) -> MarginalMetropolis | None:
-        """Where few dimensions remain once all else is integrated out, move them all together."""
-        structure = self.structure
-        collapse = widest_collapse(structure)
-        outer = leftover(collapse)
-        if not 0 < dimensions(outer) <= FEW or any(v.segment.support == "integer" for v in outer):
-            return None
-        gaussian, solver = structure.gaussian, structure.discrete_solver()
-        if solver and not solver.exact:
-            return None
-        if not structure.others and structure.given:
-            return None  # a lone walker whose target keeps shifting cannot fit a proposal
+        """Where few dimensions remain once all else is integrated out, move them all together.
+
+        The discrete elements are drawn here too, whether or not there is such a move.
+        """
+        structure, move = self.structure, None
+        collapse, solver = widest_collapse(structure), structure.discrete_solver()
+        outer, gaussian = Coordinates(leftover(collapse)), structure.gaussian
         only_scales = not solver and not (gaussian and gaussian.sites)
-        one_mode = (
-            not (solver or structure.others)
-            and gaussian
-            and gaussian.sites
-            and all(s.threshold for s in gaussian.sites)
-        )
-        if one_mode or (structure.cost > SMALL_MODEL and not only_scales):
-            return None
-        self.moves.append(move := MarginalMetropolis(Coordinates(outer), collapse, None))
-        self._jumping = move.coordinates.mask
+        if (
+            0 < outer.size <= FEW
+            and not outer.mask & structure.graph.space.integers
+            and (only_scales or structure.cost <= SMALL_MODEL)
+            and (not solver or solver.exact)
+            and not has_one_mode(structure)
+            # A lone walker whose target keeps shifting fits no good proposal.
+            and (structure.others or not structure.given)
+        ):
+            self.moves.append(move := MarginalMetropolis(outer, collapse, None))
+            self._jumping = outer.mask
+        if solver:
+            self.moves.append(DiscreteDraw(structure))
+        if move:
+            self._redraw(collapse)
         return move
+
+    def _around_others(self) -> Collapse:
+        others = mask_of_variables(self.structure.others)
+        return collapse_around(self.structure, others, False, whole=True, whitens=True)
+
+    def _add_flips(self) -> None:
+        if any(each.size for each in switches(self.structure)):
+            collapse = self._around_others()
+            self.moves.append(FlipMetropolis(collapse, self.approximation))
+            self._redraw(collapse)
+            if self.approximation and switches(self.structure)[0].size:
+                self.approximation.covers_all_outcomes = True
 
     def _add_scales(self, jump: MarginalMetropolis | None) -> None:
         """Move the smallest of the variables that blocks depend on together with those blocks."""
-        structure = self.structure
-        if jump and not (jump.collapse.solver and structure.others and jump.coordinates.size > 3):
-            return
+        structure, gaussian = self.structure, self.structure.gaussian
         others = [v for v in structure.others if v.segment.support != "integer"]
-        around = collapse_around(
-            structure, mask_of_variables(structure.others), False, whitens=True
-        )
-        tied = [
-            v
-            for v in leftover(around)
-            if v in structure.block_of and structure.block_of[v] is not structure.gaussian
-        ]
-        chosen: list[ContinuousVariable] = []
-        for variable in sorted(others, key=_size) + sorted(
-            tied if others or not structure.scoped else [], key=_size
+        if jump and not (
+            others and jump.coordinates.size > 3 and gaussian and gaussian.mask & self._jumping
         ):
-            if 0 < dimensions([*chosen, variable]) <= FEW and (
-                variable in others or not structure.given
-            ):
+            return
+        around, tied = self._around_others(), []
+        if not structure.given and (others or not structure.scoped):
+            tied = [v for v in leftover(around) if v not in structure.others and not v.normal_prior]
+        chosen: list[ContinuousVariable] = []
+        for variable in sorted(others, key=_size) + sorted(tied, key=_size):
+            if 0 < dimensions([*chosen, variable]) <= FEW:
                 chosen.append(variable)
         if chosen:
-            outer = mask_of_variables(chosen)
-            collapse = Collapse(structure, around.conjugates, around.gaussian, False, outer)
-            self.moves.append(MarginalMetropolis(Coordinates(chosen), collapse, self.approximation))
+            outer = Coordinates(chosen)
+            collapse = Collapse(structure, around.conjugates, around.gaussian, False, outer.mask)
+            self.moves.append(MarginalMetropolis(outer, collapse, self.approximation))
             self._redraw(collapse)
-            self._jumping |= outer
+            self._jumping |= outer.mask
 
     def _redraw(self, collapse: Collapse) -> None:
-        for block in [*collapse.conjugates, *([collapse.gaussian] if collapse.gaussian else [])]:
-            self.moves.append(self._draws[block])
-            self._drawn.add(block)
+        blocks = [*collapse.conjugates, *([collapse.gaussian] if collapse.gaussian else [])]
+        self.moves += [self._draws[block] for block in blocks]
 
     def _add_general(self) -> None:
         structure, gaussian = self.structure, self.structure.gaussian
-        continuous = [v for v in self.unblocked if v.segment.support != "integer"]
-        mask = mask_of_variables(continuous)
-        differentiable = all(part.differentiable for part in reading(structure.parts, mask))
-        curved = dimensions(continuous) > 3 and not (gaussian and gaussian.coupled & mask)
-        if mask & ~self._jumping or (curved and differentiable):
-            self.moves.append(LearningHamiltonian(Coordinates(continuous), structure.parts))
+        normal = gaussian.variables if gaussian else []
+        unblocked = structure.others + ([] if gaussian in self._draws else normal)
+        continuous = Coordinates([v for v in unblocked if v.segment.support != "integer"])
+        differentiable = all(p.differentiable for p in reading(structure.parts, continuous.mask))
+        curved = continuous.size > 3 and not (gaussian and gaussian.coupled & continuous.mask)
+        if continuous.size and (continuous.mask & ~self._jumping or (curved and differentiable)):
+            self.moves.append(LearningHamiltonian(continuous, structure.parts))
         rough = [
             variable
-            for variable in self.unblocked
-            + (gaussian.variables if self.approximation and gaussian else [])
+            for variable in unblocked + (normal if self.approximation else [])
             if not variable.segment.bit & self._jumping
             and variable.segment.support != "simplex"
             and (
@@ -156,6 +160,51 @@ class Kernel:
         ]
         if rough:
             self.moves.append(ElementMetropolis(Coordinates(rough), structure.parts))
+
+    def _add_summed(self) -> None:
+        structure, solver = self.structure, self.structure.discrete_solver()
+        mask = mask_of_variables(structure.moving)
+        gated = any(factor.expression.variables & mask for factor in structure.scoped)
+        if (
+            not gated
+            or not solver.exact
+            or structure.given
+            or mask & structure.graph.space.integers
+        ):
+            return
+        if is_smooth_in(structure.parts, mask):
+            self._summed = SummedHamiltonian(structure)
+            self._gibbs, self.moves = (
+                self.moves,
+                [*self.moves, self._summed, DiscreteDraw(structure)],
+            )
+
+    def _mark_lone_move(self) -> None:
+        """A move may remember its density if all others only redraw what it integrates out."""
+        first, *rest = self.moves or [None]
+        if first is None or self.structure.given:
+            return
+        inner: list[Any] = []
+        if isinstance(first, MarginalMetropolis) and not first.approximation:
+            inner = [self._draws[b] for b in self._draws if b.mask & first.collapse.mask]
+        sums = isinstance(first, MarginalMetropolis) and first.collapse.solver
+        first.alone = all(m in inner or (sums and isinstance(m, DiscreteDraw)) for m in rest)
+
+    def hasten(self, time: float) -> bool:
+        """Change the moves in view of the autocorrelation time so far. Returns whether it did."""
+        summed = self._summed
+        if summed is None and time > SLOW_GIBBS and not self._jumping:
+            self._add_summed()
+            return self._summed is not None
+        if summed is None or summed not in self.moves:
+            return False
+        gibbs, step = self._gibbs, summed.step.shared
+        if step < POOR_STEP:
+            self.moves = gibbs
+        else:
+            self.moves = gibbs * bool(step < GOOD_STEP) + self.moves[-2:]
+        summed.alone = self.moves[0] is summed
+        return step < POOR_STEP or not summed.step.is_tuned
 
     @property
     def adapts(self) -> bool:

@@ -35,16 +35,11 @@ class MarginalMetropolis(Move):
         self.small_steps = 2
 
     def __call__(self, walkers: Walkers, rng: np.random.Generator) -> None:
-        features, weights, messages, white = (
-            walkers.features,
-            walkers.weights if not self.collapse.solver else walkers.structure.fixed_weights,
-            None,
-            None,
-        )
+        features, messages, white = walkers.features, None, None
+        weights = walkers.structure.fixed_weights if self.collapse.solver else walkers.weights
         if self.approximation:
-            belief = self.approximation.belief(features, weights)
             messages = self.approximation.messages(weights)
-            white = belief.factorisation.whiten(features[belief.block.columns] - belief.mean)
+            white = self.approximation.whitened(features, weights)
 
         def density(z: Array) -> tuple[Array, Array]:
             proposed = features.copy()

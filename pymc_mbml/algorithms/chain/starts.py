@@ -5,19 +5,20 @@ from typing import Any
 import numpy as np
 
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
-from pymc_mbml.algorithms.chain.kernel import Kernel
+from pymc_mbml.algorithms.chain.kernel import Kernel, has_one_mode
 from pymc_mbml.algorithms.chain.walkers import Walkers
 from pymc_mbml.answer import Answer
 from pymc_mbml.arrays import Array
 from pymc_mbml.blocks.structure import Structure
 from pymc_mbml.graph import State
 
+WIDER = 4.0
 REACH = 6.0
 """How far from PyMC's initial point a start may lie, in the log or logit of a variable."""
 
 
 def prior_starts(structure: Structure, batch: int, rng: np.random.Generator) -> State:
-    """In turn, draws from the priors and jittered copies of the initial point. The first is that
+    """Draws from the priors, and jittered copies of the initial point. The first is that
     point itself, which the user may have chosen to satisfy constraints."""
     graph = structure.graph
     state, initial = graph.blank_state(batch), graph.blank_state(1)
@@ -34,7 +35,9 @@ def prior_starts(structure: Structure, batch: int, rng: np.random.Generator) -> 
             if variable.segment.support != "integer":
                 if variable.segment.support != "real":
                     z = np.clip(z, centre - REACH, centre + REACH)
-                jittered = (np.arange(batch) % 2 == 0) | ~np.isfinite(z) | (z == centre)
+                else:  # data can put a mode far out in the prior's tail
+                    z = centre + (z - centre) * np.where(np.arange(batch) % 8 == 6, WIDER, 1)
+                jittered = (np.arange(batch) % 4 < 2) | ~np.isfinite(z) | (z == centre)
                 z = np.where(jittered, centre + rng.uniform(-1, 1, z.shape), z)
             z[:, :1] = centre if batch > 1 else z
             coordinates.write(state.features, z)
@@ -53,13 +56,8 @@ def dispersed(
 ) -> Walkers:
     """Half of the walkers start from the best approximation at hand. The others start afar, to
     find what it has missed, unless the posterior is log-concave and so has one mode."""
-    structure, gaussian = kernel.structure, kernel.structure.gaussian
-    one_mode = (
-        gaussian
-        and not (gaussian.coupled or structure.scoped or structure.others)
-        and all(site.threshold for site in gaussian.sites)
-    )
-    guided: Array = (np.arange(batch) % 4 >= 2) | bool(one_mode)
+    structure = kernel.structure
+    guided: Array = (np.arange(batch) % 2 == 1) | has_one_mode(structure)
     if guess is not None and guided.all():
         state = guess.draw(batch, rng)
     else:
@@ -80,7 +78,7 @@ def dispersed(
     if kernel.approximation and guess is None and not any(chosen):
         with np.errstate(all="ignore"):
             belief = kernel.approximation.belief(state.features, walkers.weights)
-            columns, usable = belief.block.columns, belief.valid & (np.arange(batch) % 8 > 1)
+            columns, usable = belief.block.columns, belief.valid & (np.arange(batch) % 2 == 1)
             state.features[columns] = np.where(
                 usable, belief.draw(batch, rng), state.features[columns]
             )

@@ -61,7 +61,7 @@ class StepSize:
         self.shared, self.target, self.largest = start, target, largest
         self._own: Array = None
         self._history: list[Array] = []
-        self._updates = 0
+        self._updates, self.is_tuned = 0, False
 
     def __call__(self, walkers: Walkers) -> Array:
         return self._own if walkers.tuning and self._own is not None else self.shared
@@ -78,6 +78,7 @@ class StepSize:
 
     def settle(self) -> None:
         if self._history:
+            self.is_tuned = True
             recent = np.mean(self._history[len(self._history) // 2 :], axis=0)
             self.shared = np.exp(np.median(recent, axis=-1, keepdims=recent.ndim > 1))
         self._own, self._history = None, []

@@ -57,14 +57,9 @@ class Propagation:
 
     def _data_free_counts(self, factor: Factor, with_data: bool) -> Array:
         """Gated priors count with all outcomes alike. Gated data count only if they must."""
-        gated = [
-            self.structure.graph.continuous[s.number].name
-            for s in self.structure.graph.space.within(factor.expression.variables)
-        ]
-        if with_data or not set(factor.names).isdisjoint(gated):
-            counts = np.broadcast_to(factor.counts, (factor.kinds, 1))
-            return np.repeat(counts, factor.outcomes, axis=0) / factor.outcomes
-        return np.zeros((1, 1))
+        read = self.structure.graph.names_in(factor.expression.variables)
+        is_prior = not set(factor.names).isdisjoint(read)
+        return factor.even_counts if with_data or is_prior else np.zeros((1, 1))
 
     def _first_beliefs(self) -> bool:
         """Precisions start at one, since their priors may be far too vague to start from."""

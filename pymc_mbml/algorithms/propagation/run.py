@@ -88,13 +88,25 @@ def _started(structure: Structure, settings: Settings, rng: np.random.Generator)
         return loop
     if loop.side:
         loop.side.update(loop.beliefs.gaussian, loop.beliefs.features, loop.weights, 1.0)
-    if _is_symmetric(loop):
-        loops = [fresh(_seeds(structure, rng)) for _ in range(RESTARTS)]
+    tied = loop.side or any(block.coupled for block in structure.conjugates)
+    if (symmetric := _is_symmetric(loop)) or (loop.side and _starves_an_outcome(loop)):
+        loops = [fresh(_seeds(structure, rng)) for _ in range(RESTARTS)] + [loop] * (not symmetric)
         scores = [_iterate(each, briefly)[2][-1] for each in loops]
         return loops[int(np.argmax(np.nan_to_num(scores, nan=-np.inf)))]
-    if not settings.variational and (loop.side or any(b.coupled for b in structure.conjugates)):
+    if tied and not settings.variational:
         _iterate(loop, briefly)
     return loop
+
+
+def _starves_an_outcome(loop: Propagation) -> bool:
+    """A component under a vague prior explains no row at first, and then never learns."""
+    loop.solve_discrete()
+    for place, factor in enumerate(loop.structure.scoped):
+        if factor.expression.variables & loop.side.block.mask:
+            counts = loop.beliefs.discrete.counts(place).reshape(factor.kinds, -1)
+            if counts.sum(axis=0).min() < 1e-3 * factor.kind.size:
+                return True
+    return False
 
 
 def _is_symmetric(loop: Propagation) -> bool:
