@@ -10,6 +10,7 @@ import pymc_mbml as mb
 from comparisons.skills.fitting import STUDIES
 from comparisons.skills.output import Output
 from comparisons.skills.quiz import Quiz, QuizError, quiz_files, read_quiz, simulate_quiz
+from comparisons.skills.sheet import some_labels
 from models.skills.design import blanks_expected
 
 MOST_DINA_TOPICS = 10
@@ -103,10 +104,14 @@ def _summary(quiz: Quiz, options: argparse.Namespace) -> str:
     source = options.folder or f"A simulated quiz (seed {options.seed})"
     people, (questions, topics) = len(quiz.responses), quiz.needed.shape
     counted = f", counted as {options.blank}" if quiz.blank_count else ""
-    return (
+    summary = (
         f"{source}: {people:,} people, {questions:,} questions and {topics} skills. "
         f"Blank answers: {quiz.blank_count:,}{counted}."
     )
+    # That is how a mistake in the key, or an empty column, shows itself.
+    if len(unsolved := quiz.needed.index[quiz.responses.sum() == 0]):
+        summary += f" Nobody got {some_labels(unsolved)} right."
+    return summary
 
 
 def _fail(message: str) -> int:

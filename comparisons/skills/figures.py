@@ -96,7 +96,7 @@ def skill_maps(maps: dict[str, pd.DataFrame]) -> Figure:
     people, topics = next(iter(maps.values())).axes
     width = 2 + len(maps) * max(1.6, 0.3 * len(topics))
     figure = Figure((width, max(3, 1.7 + 0.17 * len(people))))
-    axes = figure.subplots(1, len(maps), sharey=True, squeeze=False)[0]
+    axes = figure.subplots(1, len(maps), sharey=True, squeeze=False, gridspec_kw={"wspace": 0.1})[0]
     for ax, (title, skills) in zip(axes, maps.items(), strict=True):
         mesh = ax.pcolormesh(skills, cmap="Blues", vmin=0, vmax=1, edgecolor="white", linewidth=0.6)
         ax.set_xticks(np.arange(len(topics)) + 0.5, _short(topics), rotation=90, fontsize=8)

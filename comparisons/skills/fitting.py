@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -29,7 +30,9 @@ class Candidate:
 
 
 FIXED_GUESS = Candidate("Fixed guess", book.fixed_guess_model, ("skill",))
-LEARNED_GUESS = Candidate("Learned guess", book.learned_guess_model, ("skill", "guess"))
+LEARNED_GUESS = Candidate(
+    "Learned guess", partial(book.learned_guess_model, record_has_skills=True), ("skill", "guess")
+)
 DINA = Candidate("DINA", diagnosis.dina_model, ("skill", "guess", "slip", "mastery"))
 
 # The last model of a study is the one that is drawn and cross-checked.

@@ -12,6 +12,7 @@ from comparisons.skills.sheet import QuizError, Sheet, fold
 BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan"})
 WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 SUMMARY_LABEL = re.compile(r"((grand |sub)?totals?|sum|mean|average|count|(answer )?key):?")
+SPREADSHEET_ERROR = re.compile(r"#(div/0|ref|value|num|null|spill)!|#name\?")
 MOST_OPTIONS = 10
 FEWEST_TO_SHOW_THE_OPTIONS = 5
 
@@ -47,6 +48,9 @@ def refuse_summary_rows(responses: Sheet) -> None:
 def mark_against_key(responses: Sheet, key: Sheet) -> pd.DataFrame:
     """Mark chosen options. The key's rows must be in the order of the responses' columns."""
     key.refuse_cells((key.cells == "").to_numpy(), "give the right option")
+    for sheet in key, responses:
+        errors = _convert(sheet, lambda text: bool(SPREADSHEET_ERROR.fullmatch(fold(text))))
+        sheet.refuse_cells(errors.to_numpy(), "mend the formula in the spreadsheet")
     right = _convert(key, _option).iloc[:, 0]
     chosen = _convert(responses, _option)
     # "N/A" is an option like any other in a quiz where it can be the right one.
@@ -93,5 +97,8 @@ def _zero_or_one(text: str) -> float:
 
 
 def _option(text: str) -> str:
+    text = fold(text)
+    if re.fullmatch(r"\d\.\d+e\+\d+", text):  # how NumPy and some spreadsheets save a number
+        text = f"{float(text):.15g}"
     # A column of numbered options that has blanks is often saved as 1.0, 2.0 and so on.
-    return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", fold(text))
+    return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", text)

@@ -60,7 +60,10 @@ def findings(summary: str, quiz: Quiz, fits: list[Fit], tables: dict[str, pd.Dat
     with figures.styled():
         parts = [
             _paragraph(summary),
-            *(_paragraph(f"{fit.title}: inference is {fit.posterior.method}.") for fit in fits),
+            *(
+                _paragraph(f"Method for the {fit.title} model: {fit.posterior.method}.")
+                for fit in fits
+            ),
             *_model(quiz, fits[-1]),
             *_questions(fits[-1].posterior, tables["questions"]),
             *_skills(quiz, fits, tables),
@@ -110,8 +113,9 @@ def _questions(posterior: Any, table: pd.DataFrame) -> Iterator[str]:
     questions, spacing = table.index, figures.curve_spacing(len(table))
     yield "<h2>The questions</h2>"
     yield _figure(
-        figures.guess_densities(posterior["guess"], questions),
-        f"The chance of a right answer without the skills, for one question in every {spacing}.",
+        figures.guess_densities(posterior["guess"].matched(), questions),
+        f"The chance of a right answer without the skills, for one question in every {spacing}. "
+        "Each curve is the Beta density with the posterior's mean and variance.",
     )
     yield _figure(
         figures.question_bars(posterior["guess"], questions, "Guess"),

@@ -47,9 +47,9 @@ class Sheet:
         position = own.map(fold).get_indexer(labels.map(fold))
         causes = []
         if len(missing := labels[position < 0]):
-            causes.append(f"no {part} for {_some(missing)}, which {source.name} lists")
+            causes.append(f"no {part} for {some_labels(missing)}, which {source.name} lists")
         if len(unknown := own.delete(position[position >= 0])):
-            causes.append(f"a {part} for {_some(unknown)}, which {source.name} does not list")
+            causes.append(f"a {part} for {some_labels(unknown)}, which {source.name} does not list")
         if causes:
             raise QuizError(self.path, "has " + ", and ".join(causes))
         return replace(self, cells=self.cells.take(position, axis=axis).set_axis(labels, axis=axis))
@@ -168,6 +168,7 @@ def _refuse_repeats(path: Path, labels: pd.Series, where: str) -> None:
         raise QuizError(path, f"{labels[first]!r} appears twice, in {where} {first} and {second}")
 
 
-def _some(labels: pd.Index) -> str:
+def some_labels(labels: pd.Index) -> str:
+    """The first few, quoted, for a message."""
     shown = ", ".join(repr(label) for label in labels[:3])
     return shown + (f" and {len(labels) - 3} more" if len(labels) > 3 else "")

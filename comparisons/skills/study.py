@@ -30,7 +30,7 @@ def run_study(
     for candidate in candidates:
         with working(f"Fitting the {candidate.title} model"):
             fits.append(fit(candidate, quiz, seed))
-            print(f"  inference is {fits[-1].posterior.method}")
+            print(f"  method: {fits[-1].posterior.method}")
             tables = tables_of(fits[-1], quiz)
         for name, table in tables.items():
             output.write_table(f"{candidate.file_prefix}_{name}.csv", table)

@@ -21,19 +21,29 @@ def fixed_guess_model(responses: pd.DataFrame, needed: pd.DataFrame) -> pm.Model
     return model
 
 
-def learned_guess_model(responses: pd.DataFrame, needed: pd.DataFrame) -> pm.Model:
-    """The book's improved model: each question has its own unknown guess probability."""
+def learned_guess_model(
+    responses: pd.DataFrame, needed: pd.DataFrame, *, record_has_skills: bool = False
+) -> pm.Model:
+    """The book's improved model: each question has its own unknown guess probability.
+
+    `record_has_skills` makes that step a Deterministic, so that drawings and traces show it.
+    """
     with pm.Model(coords=quiz_coords(responses, needed)) as model:
         guess = pm.Beta("guess", *GUESS_PRIOR, dims="question")
-        _observe_answers(responses, needed, guess)
+        _observe_answers(responses, needed, guess, record_has_skills)
     return model
 
 
 def _observe_answers(
-    responses: pd.DataFrame, needed: pd.DataFrame, guess: float | pt.TensorVariable
+    responses: pd.DataFrame,
+    needed: pd.DataFrame,
+    guess: float | pt.TensorVariable,
+    record_has_skills: bool = False,
 ) -> None:
     skill = pm.Bernoulli("skill", P_SKILL, dims=("person", "topic"))
     has_skills = pt.all(skill[:, None, :] >= needed.to_numpy(), axis=-1)
+    if record_has_skills:
+        has_skills = pm.Deterministic("has_skills", has_skills, dims=("person", "question"))
     p_correct = pt.switch(has_skills, P_NO_MISTAKE, guess)
     pm.Bernoulli("correct", p_correct, observed=responses, dims=("person", "question"))
 

@@ -7,7 +7,7 @@ from comparisons.skills.quiz import QuizError, read_quiz, simulate_quiz
 RESPONSES = "person,Q1,Q2,Q3\nZoë,1,0,1\nBo,0,,1\n"
 NEEDED = "question,C#,SQL\nQ1,1,0\nQ2,0,1\nQ3,1,1\n"
 ASSESSED = "person,C#,SQL\nZoë,1,0\nBo,0,1\n"
-OPTIONS = "person,Q1,Q2,Q3\nZoë,a,C,2.0\nBo,B,,2\n"
+OPTIONS = "person,Q1,Q2,Q3\nZoë,a,C,2.0\nBo,B,,2.00E+00\n"
 KEY = "question,answer\nQ3,2\nQ1,A\nQ2,B\n"
 MARKS = [[1, 0, 1], [0, np.nan, 1]]
 
@@ -141,6 +141,7 @@ BAD_FILES = [
     ("self_assessed", ASSESSED.replace("SQL", '"My\nSQL"'), "no column for 'SQL'"),
     ("key", KEY.replace("Q2,B\n", ""), "no row for 'Q2'"),
     ("key", KEY.replace("Q2,B", "Q2,"), "row 'Q2', column 'answer' is empty"),
+    ("key", KEY.replace("Q2,B", "Q2,#REF!"), "holds '#REF!'; mend the formula"),
     ("key", "Q1,Q2,Q3\nA,B,2\n", "it needs two"),
     ("key", KEY, "none of its options appears in responses.csv"),
 ]
