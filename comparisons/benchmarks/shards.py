@@ -62,7 +62,7 @@ def peak_memory() -> float:
     return peak * (1 if sys.platform == "darwin" else 1024)
 
 
-def received(client: Client) -> float:
+def exchanged(client: Client) -> float:
     """Bytes that workers have fetched from each other, as Dask does to balance their load."""
     totals = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
     return sum(totals.values())
@@ -91,7 +91,7 @@ def measure(people: int, partitions: int, workers: int) -> dict[str, float]:
             "converged": posterior.converged,
             "peak worker MB": max(client.run(peak_memory).values()) / MEGABYTE,
             "kB per round": sizes.sum() / rounds / 1000,
-            "MB between workers": received(client) / MEGABYTE,
+            "MB between workers": exchanged(client) / MEGABYTE,
             "rms error in sds": np.sqrt(np.mean(((guess.mean() - truth) / guess.std()) ** 2)),
         }
 
@@ -99,7 +99,7 @@ def measure(people: int, partitions: int, workers: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--people", type=int, default=2_000_000)
-    parser.add_argument("--partitions", type=int, default=50)
+    parser.add_argument("--partitions", type=int, default=80)
     options = parser.parse_args()
     runs = [(options.people, 1), (options.people, 2), (options.people // 10, 2)]
     table = pd.DataFrame([measure(people, options.partitions, workers) for people, workers in runs])

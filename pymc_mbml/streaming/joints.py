@@ -117,10 +117,11 @@ def from_draws(source: Any, names: list[str], marginals: JointGaussian) -> Joint
     if size <= 1:
         return marginals
     if isinstance(source, xr.Dataset) or size > MOST_CORRELATED:
+        advice = "the posterior itself" if size <= MOST_CORRELATED else 'one from method="ep"'
         warnings.warn(
             f"The prior does not tell how the elements of {quoted(names)} are correlated, so they "
-            'are carried one by one. A posterior from method="ep" or "vmp" keeps them joint.',
-            stacklevel=6,
+            f"are carried one by one. To keep them joint, pass {advice}.",
+            stacklevel=5,
         )
         return marginals
     contents = source.contents

@@ -29,7 +29,7 @@ def places_of(name: str, earlier: Axes, shape: tuple[int, ...], lowered: Lowered
             )
         labels = lowered.coords.get(dim)
         if labels is not None and len(labels) == length:
-            indices.append(_by_label(name, dim, old, flat_labels(labels)))
+            indices.append(_by_label(name, str(dim), old, flat_labels(labels)))
         elif len(old) == length:
             indices.append(np.arange(length))
         else:

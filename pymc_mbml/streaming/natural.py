@@ -9,6 +9,7 @@ from scipy import sparse
 
 from pymc_mbml.answer import JointGaussian
 from pymc_mbml.arrays import Array, Sparse
+from pymc_mbml.families import InverseGamma
 from pymc_mbml.streaming.factors import factorised
 from pymc_mbml.streaming.prior import Prior
 
@@ -68,7 +69,7 @@ class Normalised:
         """The mean and sd of every element. A variance goes by its precision, which has both."""
         pairs = [(np.zeros(0), np.zeros(0))]
         for family in self.families.values():
-            if family.family == "InverseGamma":
+            if isinstance(family, InverseGamma):
                 mean, variance = family.alpha / family.beta, family.alpha / family.beta**2
             else:
                 mean, variance = family.mean(), family.var()

@@ -59,12 +59,12 @@ def _join(prior: Prior, source: Any, beliefs: Beliefs) -> None:
     if beliefs.joint_names == names:
         prior.joint = beliefs.joint
         return
-    conjugate = not any(family.family == "Discrete" for family in prior.families.values())
+    others_exact = beliefs_from(source, list(prior.families)).exact
     if scaled := joints.normal_gamma(source, names, prior.families):
         prior.joint, prior.scale_names, prior.scaled_by = scaled
-        prior.exact = conjugate
+        prior.exact = others_exact
     elif solved := joints.from_solver(source, names):
-        prior.joint, prior.exact = solved, source.exact and conjugate
+        prior.joint, prior.exact = solved, others_exact
     else:
         marginals = _independent(beliefs, names)
         prior.joint = joints.from_draws(source, names, marginals)

@@ -59,15 +59,28 @@ class Stream:
     def infer(
         self, prior: Prior, method: str, settings: Settings, rng: np.random.Generator
     ) -> tuple[Lowered, Answer]:
+        lowered = self.lowered()
+        if prior.exact and _drops_a_link(lowered, prior):
+            prior = replace(prior, exact=False, log_evidence=None)
         if method == "exact" and not prior.exact:
             raise UnsupportedModelError(
                 f"There is no exact answer: the prior of {quoted(self.names)} only approximates "
                 'their earlier posterior. Use method="auto", or infer from all the data at once.'
             )
-        lowered = with_prior(self.lowered(), prior)
+        lowered = with_prior(lowered, prior)
         self._structure = Structure(lowered.graph, previous=self._structure)
         found = answer(self._structure, method, settings, rng)
         return lowered, found if prior.log_evidence is not None else Filtered(found, prior)
+
+
+def _drops_a_link(lowered: Lowered, prior: Prior) -> bool:
+    """Whether one carried variable depends on another in a way that the prior cannot record."""
+    outline, recorded = lowered.outline, {*prior.gaussian_names, *prior.scale_names}
+    return any(
+        name not in prior.gaussian_names or parent.name not in recorded
+        for name in prior.axes
+        for parent in outline.parents_of[outline.named[name]]
+    )
 
 
 def _require_carriable(lowered: Lowered, name: str, names: list[str]) -> None:

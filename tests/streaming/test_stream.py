@@ -203,6 +203,32 @@ def test_dropping_a_dependence_is_not_exact_then_or_later():
         mb.infer(model, prior=first, carry="skill", method="exact")
 
 
+@stores
+def test_a_child_carried_beside_its_parent_is_not_exact(store):
+    with pm.Model() as model:
+        bias = pm.Beta("bias", 1, 1)
+        pm.Bernoulli("next", bias)
+        pm.Bernoulli("seen", bias, observed=[1])
+    assert not mb.infer(model, prior=store(mb.infer(model)), carry=["bias", "next"]).exact
+
+
+def test_an_approximate_normal_gamma_stays_approximate():
+    model = normal_gamma(np.ones((1, 1)))
+    kept = mb.infer(model).to_xarray()
+    with model:
+        pm.Bernoulli("seen_too", 0.2 + 0.7 * pt.all(pm.Bernoulli("z", 0.5, shape=2)), observed=1)
+    assert mb.infer(model, prior=kept, carry=["weight", "scale"]).exact
+    filtered = mb.infer(model, prior=mb.infer(model), carry=["weight", "scale", "z"])
+    assert not mb.infer(model, prior=filtered, carry=["weight", "scale"]).exact
+
+
+def test_losing_correlations_is_announced():
+    model = differences(2)
+    kept = mb.infer(model).to_xarray().drop_vars("level_place")
+    with pytest.warns(UserWarning, match="carried one by one"):
+        assert not mb.infer(model, prior=kept, carry="level").exact
+
+
 def test_games_in_turn_follow_the_trueskill_update():
     with pm.Model() as model:
         skill = pm.Normal("skill", 0, 2, shape=3)
