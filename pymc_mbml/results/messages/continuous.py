@@ -90,7 +90,8 @@ class ContinuousMessages:
 
     def _gaussian(self, variable: ContinuousVariable, edges: Edges) -> Array:
         belief, bit = self.solutions.gaussian, variable.segment.bit
-        block, side = belief.block, getattr(self.loop, "side", None)
+        block = belief.block
+        side: Any = getattr(self.loop, "side", None)
         own, features = block.elements(variable), self.solutions.features.copy()
         precision, shift = np.zeros((2, edges.codes.size, 1))
         if factorised := isinstance(side, Factorised):
