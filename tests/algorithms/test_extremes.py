@@ -20,6 +20,7 @@ from tests.algorithms.truth import (
     known,
     linear_gaussian,
     on_grid,
+    right_or_refused,
 )
 
 DATA = np.array([0.3, 1.9, -0.4, 1.1, 0.8, 2.2, 0.1, 1.4])
@@ -188,13 +189,6 @@ def test_no_events_under_a_vague_log_rate():
     assert_right(
         on_grid(lambda x: norm.logpdf(x, 0, 100) - 2 * np.exp(x), x=between(-700, 10, 7000))
     )
-
-
-def right_or_refused(truth):
-    try:
-        assert_inferred(truth)
-    except mb.UnsupportedModelError as error:
-        assert "mb.sample" in str(error)
 
 
 @pytest.mark.parametrize("lean", [0.0, 0.2, 0.6])

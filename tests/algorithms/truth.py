@@ -116,3 +116,10 @@ def assert_right(truth, exact=False, **options):
             label = {f"drawn {name}": truth.moments[name]}
             assert_moments(*label, values.mean(axis=0), values.std(axis=0), Truth(label))
     return posterior
+
+
+def right_or_refused(truth):
+    try:
+        assert_inferred(truth)
+    except mb.UnsupportedModelError as error:
+        assert "mb.sample" in str(error)

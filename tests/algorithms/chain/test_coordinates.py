@@ -63,3 +63,10 @@ def test_slope(mapped):
     features = written(*mapped)[0]
     slope = gradient(structure.parts, features, structure.fixed_weights, coordinates.mask)
     assert coordinates.slope(features, slope)[:, 0] == pytest.approx(differences(density, z), 1e-6)
+
+
+def test_rates(mapped):
+    structure, coordinates, z = mapped
+    values = structure.moving[0].segment.columns()
+    matrix = differences(lambda z: written(structure, coordinates, z)[0][values], z)
+    assert coordinates.rates(written(*mapped)[0]).toarray() == pytest.approx(matrix, abs=1e-7)

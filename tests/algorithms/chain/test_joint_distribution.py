@@ -15,7 +15,15 @@ import pytest
 from scipy import stats
 
 import pymc_mbml as mb
-from pymc_mbml.algorithms.chain import coordinates, elementwise, gibbs, hamiltonian, marginal
+from pymc_mbml.algorithms.chain import (
+    coordinates,
+    elementwise,
+    flips,
+    gibbs,
+    hamiltonian,
+    learning,
+    marginal,
+)
 from pymc_mbml.algorithms.chain.kernel import Kernel
 from pymc_mbml.algorithms.chain.proposal import Proposal
 from pymc_mbml.algorithms.chain.walkers import Walkers
@@ -36,6 +44,7 @@ class Case:
     signal: Callable
     sabotage: Callable
     logistic: bool = False
+    moves: Callable | None = None  # for a move that the kernel takes up only without given values
 
 
 def altered(owner, name, change):
@@ -74,6 +83,14 @@ def draw_gated_rates(rng, n):
     return {"p": p, "z": 1 * (rng.random((n, 3)) < p)}
 
 
+def gated_effects():
+    return {"z": pm.Bernoulli("z", 0.3, shape=3), "x": pm.Normal("x", 1, 2, shape=3)}
+
+
+def draw_gated_effects(rng, n):
+    return {"z": rng.binomial(1, 0.3, (n, 3)), "x": rng.normal(1, 2, (n, 3))}
+
+
 def neighbours(x):
     return x + x[..., [1, 2, 0]]
 
@@ -109,7 +126,7 @@ CASES = {
         logistic=True,
     ),
     "learning Hamiltonian": Case(
-        hamiltonian.LearningHamiltonian,
+        learning.LearningHamiltonian,
         lambda: {
             "r": pm.Weibull("r", 2, 1, shape=3),
             "u": pm.Uniform("u", -1, 2, shape=3),
@@ -147,6 +164,32 @@ CASES = {
         lambda v: neighbours(v["k"]) + 2 * (v["u"] > 0.5),
         lenient(elementwise),
     ),
+    "flips": Case(
+        flips.FlipMetropolis,
+        gated_effects,
+        draw_gated_effects,
+        lambda v: neighbours(v["z"] * v["x"]),
+        lenient(flips),
+    ),
+    "flips with sites": Case(
+        flips.FlipMetropolis,
+        gated_effects,
+        draw_gated_effects,
+        lambda v: v["z"] * v["x"],
+        lenient(flips),
+        logistic=True,
+    ),
+    "summed Hamiltonian": Case(
+        learning.SummedHamiltonian,
+        gated_effects,
+        draw_gated_effects,
+        lambda v: neighbours(v["z"] * v["x"]),
+        altered(learning.SummedHamiltonian, "terms", lambda terms: (terms[0] / 5, *terms[1:])),
+        moves=lambda structure: [
+            learning.SummedHamiltonian(structure),
+            gibbs.DiscreteDraw(structure),
+        ],
+    ),
 }
 
 
@@ -156,6 +199,8 @@ def smallest_p_value(case, monkeypatch=None):
     (pm.Logistic if case.logistic else pm.Normal)("y", signal, 1)
     structure = mb.plan().analysis(frozenset({"y"}))[1]
     graph, kernel, rng = structure.graph, Kernel(structure), np.random.default_rng(0)
+    if case.moves:
+        kernel.moves = case.moves(structure)
     assert any(isinstance(move, case.move) for move in kernel.moves)
 
     def with_data(values):
