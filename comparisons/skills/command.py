@@ -41,6 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 quiz,
                 STUDIES[options.model],
                 output,
+                method=options.method,
                 check=not options.no_check,
                 seed=options.seed,
             )
@@ -64,6 +65,13 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         default="book",
         help="book: fixed and learned guess probabilities (the default); "
         "dina: guess and slip for each question, and the frequencies of skill profiles",
+    )
+    add(
+        "--method",
+        choices=["auto", "ep"],
+        default="auto",
+        help="auto: check the answer and correct it (the default); "
+        "ep: expectation propagation unchecked, which is far quicker for dina with many skills",
     )
     add(
         "--blank",

@@ -69,11 +69,12 @@ def scope_of(candidate: Candidate, quiz: Quiz, part: Quiz, seed: int) -> str:
     return f"Both engines fit the {candidate.title} model to {who}."
 
 
-def compare(candidate: Candidate, quiz: Quiz, seed: int, *, progressbar: bool) -> Any:
+def compare(candidate: Candidate, quiz: Quiz, seed: int, method: str, *, progressbar: bool) -> Any:
     model = candidate.model(quiz)
     return compare_until_judged(
         model,
         DRAWS,
+        posterior=None if method == "auto" else mb.infer(model, method=method, random_seed=seed),
         var_names=list(candidate.checked),
         others={BOOK_ALGORITHM: mb.infer(model, method="ep", factorized=True, random_seed=seed)},
         random_seed=seed,

@@ -52,8 +52,8 @@ class Fit:
         return self.candidate.title
 
 
-def fit(candidate: Candidate, quiz: Quiz, seed: int) -> Fit:
-    posterior = mb.infer(candidate.model(quiz), random_seed=seed)
+def fit(candidate: Candidate, quiz: Quiz, seed: int, method: str = "auto") -> Fit:
+    posterior = mb.infer(candidate.model(quiz), method=method, random_seed=seed)
     topics = quiz.needed.columns
     if "profile" in posterior:
         # There `skill` is a Deterministic, whose draws would round small probabilities to zero.

@@ -11,7 +11,7 @@ import pandas as pd
 import pymc_mbml as mb
 from comparisons.skills import figures, scores
 from comparisons.skills.cross_check import CrossCheck
-from comparisons.skills.fitting import Fit
+from comparisons.skills.fitting import LEARNED_GUESS, Fit
 from comparisons.skills.quiz import Quiz
 
 MOST_PEOPLE_DRAWN = 40
@@ -19,6 +19,10 @@ MOST_PROFILES_LISTED = 10
 NO_DOT = (
     "The factor graph is left out, because Graphviz's dot program is not installed. Get it with "
     "'apt install graphviz', 'brew install graphviz' or 'conda install graphviz'."
+)
+MASTERY = (
+    "Mastery rates: the share who have each skill. With few people for each profile, the "
+    "prior pulls the population's rate towards a half."
 )
 PAGE = """<!DOCTYPE html>
 <html lang="en">
@@ -103,10 +107,11 @@ def _model(quiz: Quiz, fit: Fit) -> Iterator[str]:
         )
     else:
         yield _paragraph(NO_DOT)
-    yield _figure(
-        figures.beta_densities(),
-        "A Beta density describes an unknown probability. Larger parameters make it narrower.",
-    )
+    if fit.candidate is LEARNED_GUESS:
+        yield _figure(
+            figures.beta_densities(),
+            "A Beta density describes an unknown probability. Larger parameters make it narrower.",
+        )
 
 
 def _questions(posterior: Any, table: pd.DataFrame) -> Iterator[str]:
@@ -145,11 +150,7 @@ def _skills(quiz: Quiz, fits: list[Fit], tables: dict[str, pd.DataFrame]) -> Ite
         f"The skills of {who}.",
     )
     if "mastery" in tables:
-        yield _table(
-            tables["mastery"],
-            "Mastery rates: the share who have each skill. With few people for each profile, the "
-            "prior pulls the population's rate towards a half.",
-        )
+        yield _table(tables["mastery"], MASTERY)
         yield _table(tables["profiles"].head(MOST_PROFILES_LISTED), "The commonest skill profiles.")
         yield _table(tables["people"].head(MOST_PEOPLE_DRAWN), f"The likeliest profile of {who}.")
 

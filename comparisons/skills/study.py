@@ -6,7 +6,7 @@ from textwrap import fill
 import pandas as pd
 
 from comparisons.skills import cross_check, report, scores
-from comparisons.skills.fitting import Candidate, Fit, fit
+from comparisons.skills.fitting import DINA, Candidate, Fit, fit
 from comparisons.skills.output import Output
 from comparisons.skills.progress import working
 from comparisons.skills.quiz import Quiz
@@ -21,6 +21,7 @@ def run_study(
     candidates: tuple[Candidate, ...],
     output: Output,
     *,
+    method: str,
     check: bool,
     seed: int,
 ) -> bool:
@@ -28,8 +29,9 @@ def run_study(
     _say(summary)
     fits = []
     for candidate in candidates:
-        with working(f"Fitting the {candidate.title} model"):
-            fits.append(fit(candidate, quiz, seed))
+        hint = " (--method ep is quicker)" if candidate is DINA and method == "auto" else ""
+        with working(f"Fitting the {candidate.title} model{hint}"):
+            fits.append(fit(candidate, quiz, seed, method))
             print(f"  method: {fits[-1].posterior.method}")
             tables = tables_of(fits[-1], quiz)
         for name, table in tables.items():
@@ -46,7 +48,7 @@ def run_study(
 
     disagrees = False
     if check:
-        result = _cross_check(candidates[-1], quiz, seed)
+        result = _cross_check(candidates[-1], quiz, seed, method)
         output.write_table("cross_check.csv", result.flat_table())
         output.write(REPORT, report.page(findings, report.cross_check_section(result)))
         disagrees = result.report.agrees is False
@@ -60,18 +62,20 @@ def _print_findings(quiz: Quiz, fits: list[Fit], tables: dict[str, pd.DataFrame]
         table = scores.score_table({each.title: each.skills for each in fits}, quiz.known_skills)
         _show(f"Scores against the {quiz.known_skills_kind} skills:", table)
     if "mastery" in tables:
-        _show("Mastery rates:", tables["mastery"])
+        _show(report.MASTERY, tables["mastery"])
         flagged = tables["questions"].query("flag != ''").index
         _say(f"Questions that may be no easier with the skills: {', '.join(flagged) or 'none'}.")
 
 
-def _cross_check(candidate: Candidate, quiz: Quiz, seed: int) -> cross_check.CrossCheck:
+def _cross_check(
+    candidate: Candidate, quiz: Quiz, seed: int, method: str
+) -> cross_check.CrossCheck:
     part = cross_check.affordable_part(quiz, seed)
     scope = cross_check.scope_of(candidate, quiz, part, seed)
     bars = sys.stdout.isatty()
     with working("Cross-checking against PyMC's samplers (--no-check skips this)", signs=not bars):
         print(f"  {scope}", flush=True)
-        comparison = cross_check.compare(candidate, part, seed, progressbar=bars)
+        comparison = cross_check.compare(candidate, part, seed, method, progressbar=bars)
     result = cross_check.CrossCheck(scope, comparison)
     print()
     _show(result.caption, result.brief_table())
