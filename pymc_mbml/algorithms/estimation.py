@@ -1,11 +1,13 @@
 """Runs a chain until its marginals are known well enough, and measures how well."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from pymc_mbml.algorithms.chain.chain import Chain
+from pymc_mbml.algorithms.controls import Controls
 from pymc_mbml.algorithms.notes import Notes
 from pymc_mbml.algorithms.statistics import Statistics
 from pymc_mbml.arrays import Array
@@ -40,20 +42,30 @@ def _largest_of(errors: Array, freedom: int, cap: float) -> float:
     return max(float(errors.max() / np.clip(luck, 1, cap)), float(typical) if cap < np.inf else 0)
 
 
-def _summarise(statistics: Statistics, totals: Array, squares: Array, blocks: int) -> Estimate:
+def _keep_better(found: list[Array], rows: Array, other: Any) -> None:
+    """Take, for each element, the estimate of its first two moments that has less error.
+
+    Both hold values, errors by blocks and errors by walkers, each as (2, elements).
+    """
+    (first, second), errors, own = other[0], other[1], found[1][:2, rows]
+    sd = np.sqrt(second - first**2)
+    better = np.hypot(errors[0], errors[1] / (2 * sd)) < np.hypot(own[0], own[1] / (2 * sd))
+    for each, new in zip(found, other, strict=True):
+        each[:2, rows[better]] = new[:, better]
+
+
+def _summarise(
+    statistics: Statistics, totals: Array, squares: Array, blocks: int, controls: list[Controls]
+) -> Estimate:
     """From each walker's sum of block means, and the sum of their squares over all."""
     batch = totals.shape[1]
     count, vector = blocks * batch, totals.mean(axis=1) / blocks
-    # Neighbouring blocks are slightly correlated, which the factor allows for.
-    by_block = np.sqrt(1.2 * np.maximum(squares / count - vector**2, 0) / (count - 1))
+    by_block = np.sqrt(np.maximum(squares / count - vector**2, 0) / (count - 1))
     by_walker = (totals / blocks).std(axis=1, ddof=1) / np.sqrt(batch)
-    # A control variate can add noise where a posterior is far from Gaussian.
-    errors = statistics.moments(by_block)
-    first, second = statistics.moments(vector)[:2]
-    plain = (errors[2] < 0.7 * errors[0]) | (errors[3] < 0.5 * errors[1]) | (second <= first**2)
-    for each in vector, by_block, by_walker:
-        moments = statistics.moments(each)
-        moments[:2, plain] = moments[2:4, plain]
+    found = [statistics.moments(each) for each in (vector, by_block, by_walker)]
+    for control in controls:
+        _keep_better(found, statistics.place[control.columns], control.estimates())
+    by_block *= 1.1  # neighbouring blocks are slightly correlated
     first, second = statistics.moments(vector)[:2]
     sd = np.sqrt(np.where(second == np.inf, np.inf, np.maximum(second - first**2, 1e-300)))
     sd = np.maximum(sd, 1e-14 * abs(statistics.centre[:, 0]))
@@ -81,6 +93,7 @@ def estimate(chain: Chain, rng: np.random.Generator) -> Estimate | None:
     length = max(3, int(np.ceil(2 * chain.time)))
     budget = np.clip(MOST_WORK / kernel.work, LEAST_SWEEPS, MOST_SWEEPS)
     totals, squares, blocks = np.zeros((statistics.size, batch)), np.zeros(statistics.size), 0
+    controls: dict[Any, Controls] = {}
     due = max(2, -(-LEAST_BLOCKS // batch))
     with np.errstate(all="ignore"):
         while True:
@@ -89,14 +102,24 @@ def estimate(chain: Chain, rng: np.random.Generator) -> Estimate | None:
                 walkers.notes = Notes()
                 kernel.sweep(walkers, rng)
                 statistics.add(block, walkers.state, walkers.notes)
+                for move, slopes in walkers.notes.slopes.items():
+                    if move not in controls:
+                        centre = statistics.centre[statistics.place[slopes.columns]]
+                        controls[move] = Controls(slopes, centre)
+                    controls[move].add(slopes)
             walkers.notes = None
+            for control in controls.values():
+                control.end_block(length)
             block /= length
             totals += block
             squares += np.einsum("ij,ij->i", block, block)
             blocks += 1
             if blocks < due:
                 continue
-            found, sweeps = _summarise(statistics, totals, squares, blocks), blocks * length * batch
+            found, sweeps = (
+                _summarise(statistics, totals, squares, blocks, list(controls.values())),
+                blocks * length * batch,
+            )
             if found.worst <= (FINE_TARGET if sweeps * kernel.work < CHEAP_WORK else TARGET):
                 return found
             shortfall = min(found.worst / TARGET, 1e6) ** 2

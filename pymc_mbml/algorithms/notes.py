@@ -1,5 +1,6 @@
-"""Rao-Blackwellisation: what is known of each element beyond its value at a point."""
+"""What is known of each element beyond its value at a point, which takes noise out of averages."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,26 @@ from pymc_mbml.arrays import Array
 from pymc_mbml.blocks.conjugate import ConjugateBlock
 
 
-class Notes:
-    """For a continuous element x, `estimate` has the same mean as x, and for any constant c,
-    `(partner - c) * (estimate - c) + variance` has the same mean as `(x - c)**2`.
+@dataclass
+class Slopes:
+    """Some elements' values are near `middle + linear`, where `linear` has about `variance` under
+    an approximate covariance. `pull` is that covariance times the slope of the log density."""
 
-    A conditional mean and variance give such terms, with the mean as its own partner. So does
-    Stein's identity, with x as the partner of x plus a covariance times the log density's slope.
-    """
+    columns: Array
+    values: Array
+    middle: Array
+    linear: Array
+    pull: Array
+    variance: Array
+
+
+class Notes:
+    """Conditional distributions, for Rao-Blackwellisation, and slopes, for control variates."""
 
     def __init__(self) -> None:
-        self.continuous: list[tuple[Array, Array, Array, Array]] = []
+        self.conditional: list[tuple[Array, Array, Array]] = []  # columns, means and variances
         self.discrete: Any = None
+        self.slopes: dict[Any, Slopes] = {}
 
     @staticmethod
     def of(solutions: Solutions) -> "Notes":
@@ -31,13 +41,8 @@ class Notes:
             notes.add_gaussian(solutions.gaussian)
         return notes
 
-    def add(self, columns: Array, estimate: Array, variance: Array, partner: Array = None) -> None:
-        self.continuous.append(
-            (columns, estimate, variance, estimate if partner is None else partner)
-        )
-
     def add_conjugate(self, block: ConjugateBlock, parameters: Array) -> None:
-        self.add(block.values, *block.family.moments(np.fmax(parameters, 1e-300)))
+        self.conditional.append((block.values, *block.family.moments(np.fmax(parameters, 1e-300))))
 
     def add_gaussian(self, belief: Any) -> None:
-        self.add(belief.block.columns, belief.mean, belief.variances())
+        self.conditional.append((belief.block.columns, belief.mean, belief.variances()))

@@ -50,10 +50,10 @@ class Statistics:
         sums[3] += second
         sums[4] += gap * second
         sums[5] += second * second
-        for columns, estimate, variance, partner in notes.continuous:
+        for columns, mean, variance in notes.conditional:
             rows = self.place[columns]
-            first[rows] = estimate - self.centre[rows]
-            second[rows] = first[rows] * (partner - self.centre[rows]) + variance
+            first[rows] = mean - self.centre[rows]
+            second[rows] = first[rows] ** 2 + variance
         sums[0] += first
         sums[1] += second
         for variable, span in self.spans.items():

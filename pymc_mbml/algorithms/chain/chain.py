@@ -117,7 +117,8 @@ class Chain:
                 clones = rng.choice(np.flatnonzero(kept), kept.size)
                 self.walkers = self.walkers.members(np.where(stays, np.arange(kept.size), clones))
             self.kernel.refit(self.walkers, rng)
-            self.mixed &= not self.kernel.hasten(self.time)
+            learning = window < 8 and any(move.is_learning for move in self.kernel.moves)
+            self.mixed &= not (self.kernel.hasten(self.time) or learning)
             budget = np.clip(MOST_WORK / (kept.size * self.kernel.work), LEAST_BUDGET, MOST_SWEEPS)
             hopeless = (window > 7 and (impossible.all() or apart > 3)) or _runs_away(spreads)
             if self.mixed or hopeless or done + length > max(budget, least_sweeps + length):

@@ -12,7 +12,7 @@ import numpy as np
 from pymc_mbml.algorithms.chain.approximation import Approximation
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
 from pymc_mbml.algorithms.chain.walkers import Move, StepSize, Walkers, accepts
-from pymc_mbml.algorithms.notes import Notes
+from pymc_mbml.algorithms.notes import Slopes
 from pymc_mbml.arrays import Array
 from pymc_mbml.expressions.evaluation import Values
 from pymc_mbml.factors.part import Part, Weights, gradient, log_density, reading
@@ -51,8 +51,7 @@ class Hamiltonian(Move):
     def frame(self, walkers: Walkers) -> tuple[Array, Any]: ...
 
     @abstractmethod
-    def note(self, notes: Notes, z: Array, slope: Array, features: Array, frame: Any) -> None:
-        """Add control variates made from the slope."""
+    def slopes(self, z: Array, pull: Array, features: Array, frame: Any) -> Slopes: ...
 
     def terms(
         self, walkers: Walkers, features: Array, known: Values
@@ -106,7 +105,8 @@ class Hamiltonian(Move):
         if walkers.tuning:
             self.record(z, slope)
         if walkers.notes is not None and self.smooth.any():
-            self.note(walkers.notes, z, slope * self.smooth, walkers.features, factorisation)
+            pull = factorisation.colour(factorisation.pull_back(slope * self.smooth))
+            walkers.notes.slopes[self] = self.slopes(z, pull, walkers.features, factorisation)
 
     def refit(self, walkers: Walkers, rng: np.random.Generator) -> None:
         self.step.settle()
@@ -118,11 +118,16 @@ class GuidedHamiltonian(Hamiltonian):
     def __init__(self, approximation: Approximation) -> None:
         super().__init__(Coordinates(approximation.block.variables), approximation.block.parts)
         self.approximation = approximation
+        self._middle: Array = None
 
     def frame(self, walkers: Walkers) -> tuple[Array, Any]:
         belief = self.approximation.belief(walkers.features, walkers.weights)
         return belief.mean, belief.factorisation
 
-    def note(self, notes: Notes, z: Array, slope: Array, features: Array, frame: Any) -> None:
-        variances = frame.variances() * self.smooth
-        notes.add(self.coordinates.features, z + frame.solve(slope) * self.smooth, variances, z)
+    def slopes(self, z: Array, pull: Array, features: Array, frame: Any) -> Slopes:
+        if self._middle is None:
+            self._middle = z.mean(axis=1, keepdims=True)
+        variances, middle = frame.variances() * self.smooth, self._middle
+        return Slopes(
+            self.coordinates.features, z, middle, z - middle, pull * self.smooth, variances
+        )

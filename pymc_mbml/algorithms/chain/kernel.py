@@ -10,7 +10,11 @@ from pymc_mbml.algorithms.chain.elementwise import ElementMetropolis
 from pymc_mbml.algorithms.chain.flips import FlipMetropolis, switches
 from pymc_mbml.algorithms.chain.gibbs import ConjugateDraw, DiscreteDraw, GaussianDraw
 from pymc_mbml.algorithms.chain.hamiltonian import GuidedHamiltonian, is_smooth_in
-from pymc_mbml.algorithms.chain.learning import LearningHamiltonian, SummedHamiltonian
+from pymc_mbml.algorithms.chain.learning import (
+    FactorisedHamiltonian,
+    LearningHamiltonian,
+    SummedHamiltonian,
+)
 from pymc_mbml.algorithms.chain.marginal import MarginalMetropolis
 from pymc_mbml.algorithms.chain.walkers import Move, Walkers
 from pymc_mbml.algorithms.collapse import Collapse, collapse_around, leftover
@@ -63,6 +67,8 @@ class Kernel:
             self._draws[gaussian] = GuidedHamiltonian(self.approximation)
         elif gaussian and gaussian.solver:
             self._draws[gaussian] = GaussianDraw(gaussian)
+        elif gaussian and guide is not None:
+            self._draws[gaussian] = FactorisedHamiltonian(gaussian, guide.natural)
         self._jumping = 0  # the variables that a marginal Metropolis move takes care of
         self._summed: SummedHamiltonian | None = None
         jump = self._add_jump()
@@ -150,7 +156,7 @@ class Kernel:
             self.moves.append(LearningHamiltonian(continuous, structure.parts))
         rough = [
             variable
-            for variable in unblocked + (normal if self.approximation else [])
+            for variable in structure.others + (normal if gaussian and gaussian.sites else [])
             if not variable.segment.bit & self._jumping
             and variable.segment.support != "simplex"
             and (

@@ -9,9 +9,9 @@ from scipy import linalg
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
 from pymc_mbml.algorithms.chain.hamiltonian import QUARTER_TURN, Hamiltonian
 from pymc_mbml.algorithms.chain.walkers import Walkers
-from pymc_mbml.algorithms.notes import Notes
+from pymc_mbml.algorithms.notes import Slopes
 from pymc_mbml.arrays import Array, Sparse, scaled_rows
-from pymc_mbml.blocks.gaussian import columns_of
+from pymc_mbml.blocks.gaussian import GaussianBlock, columns_of
 from pymc_mbml.blocks.structure import Structure
 from pymc_mbml.expressions.evaluation import Values
 from pymc_mbml.factors.part import Part, Weights
@@ -88,6 +88,7 @@ class LearningHamiltonian(Hamiltonian):
             self.watch(walkers)
         recent = list(self.history)[len(self.history) // 4 :]
         self.history.clear()
+        self.history.extend(recent[len(recent) // 2 :] * (self.step.is_tuned and walkers.tuning))
         z, slope = (np.hstack(each) for each in zip(*recent, strict=True))
         # Walkers that are still far out would swamp the averages.
         far = np.nan_to_num(np.abs(slope * self.metric.scales).sum(axis=0), nan=np.inf)
@@ -98,8 +99,11 @@ class LearningHamiltonian(Hamiltonian):
         pull = np.clip(metric.pull_back(slope.mean(axis=1, keepdims=True)), -2, 2)
         self.centre = z.mean(axis=1, keepdims=True) + metric.colour(pull * self.smooth.all())
         self._linearised = None
+        self.is_learning = (
+            len(z) <= DENSE_METRIC and z.shape[1] < 8 * len(z) and self.step.shared < 1
+        )
 
-    def note(self, notes: Notes, z: Array, slope: Array, features: Array, frame: Any) -> None:
+    def slopes(self, z: Array, pull: Array, features: Array, frame: Any) -> Slopes:
         """Stein's identity is applied to the values' linear approximation at the centre."""
         if self._linearised is None:
             point = features[:, :1].copy()
@@ -108,9 +112,23 @@ class LearningHamiltonian(Hamiltonian):
             rates = scaled_rows(rates, 1.0 * (abs(rates) @ ~self.smooth[:, 0] == 0))
             self._linearised = point[self.columns], rates, frame.linear_variances(rates)
         middle, rates, variances = self._linearised
-        values, pull = features[self.columns], rates @ frame.colour(frame.pull_back(slope))
-        excess = rates @ (z - self.centre) - 2 * (values - middle) - pull
-        notes.add(self.columns, values + pull, variances + pull * excess)
+        values, linear = features[self.columns], rates @ (z - self.centre)
+        return Slopes(self.columns, values, middle, linear, rates @ pull, variances)
+
+
+class FactorisedHamiltonian(LearningHamiltonian):
+    """For a Gaussian too large to keep joint. Its factorised messages need no learning."""
+
+    def __init__(self, block: GaussianBlock, natural: Array) -> None:
+        super().__init__(Coordinates(block.variables), block.parts)
+        precision, shift = natural[..., None]
+        self.centre, self.metric = shift / precision, Metric(precision**-0.5)
+
+    def record(self, z: Array, slope: Array) -> None:
+        pass
+
+    def refit(self, walkers: Walkers, rng: np.random.Generator) -> None:
+        self.step.settle()
 
 
 class SummedHamiltonian(LearningHamiltonian):

@@ -44,6 +44,7 @@ class Move(ABC):
 
     description: str
     alone = False  # whether nothing else changes what this move's density depends on
+    is_learning = False  # whether more tuning would still make it better
     passes: float = 1
     """Roughly how often it goes over the model."""
 
