@@ -159,6 +159,12 @@ class Factor:
             return np.ones((1, 1))
         return np.bincount(self.kind, minlength=self.kinds)[:, None].astype(float)
 
+    @property
+    def even_counts(self) -> Array:
+        """The rows in each entry if all outcomes were equally likely, as a column."""
+        counts = np.broadcast_to(self.counts, (self.kinds, 1))
+        return np.repeat(counts, self.outcomes, axis=0) / self.outcomes
+
     def entries(self, states: Array, rows: Array = slice(None)) -> Array:
         """The entry in force for each row, as (rows, batch)."""
         first = self.kind[rows, None] * self.outcomes

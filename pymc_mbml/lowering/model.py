@@ -201,6 +201,9 @@ class Lowering:
             terms.append(_log_of(elementwise(logic.greater, *ends[::order])))
             self.orders |= orders_in(terms[-1])
         factors = [factor_of(term, name, symbol not in layout.shapes) for term in terms]
+        for factor in factors:
+            if factor and _is_unwieldy(factor):
+                raise Untabulate(*terms)
         return _Piece([factor for factor in factors if factor], symbols)
 
     def _update(self, data: dict[Symbol, Any], changed: set[Symbol]) -> bool:
@@ -277,6 +280,12 @@ def _is_linear_square(node: Expression) -> bool:
 
 def _same(new: Any, old: Any) -> bool:
     return new.shape == old.shape and bool(((new == old) | ((new != new) & (old != old))).all())
+
+
+def _is_unwieldy(factor: Factor) -> bool:
+    """Whether many discrete elements jointly pick one of many functions of continuous variables."""
+    many = factor.scope is not None and len(factor.scope.sizes) > 6 and factor.outcomes > 256
+    return many and bool(factor.expression.variables)
 
 
 def _log_of(condition: Tensor) -> Tensor:
