@@ -40,6 +40,7 @@ PRIORS = {
 
 @pytest.mark.parametrize("size", [1, 10])
 @pytest.mark.parametrize("name", PRIORS)
+@pytest.mark.slow
 def test_any_prior_on_a_mean(name, size):
     declare, prior = PRIORS[name]
     pm.Normal("y", declare(size), 1, observed=np.full(size, 2.5))
@@ -65,6 +66,7 @@ OUT_OF_RANGE = {
 
 @pytest.mark.parametrize("size", [1, 10])
 @pytest.mark.parametrize("name", OUT_OF_RANGE)
+@pytest.mark.slow
 def test_normal_where_only_some_values_are_allowed(name, size):
     observe, likelihood, highest = OUT_OF_RANGE[name]
     observe(pm.Normal("x", 0.5, 1, shape=size), size)
@@ -97,6 +99,7 @@ def test_mixture_of_betas_as_a_prior():
 
 
 @pytest.mark.parametrize("reach", [1e3, 1e9])
+@pytest.mark.slow
 def test_huge_uniform_priors(reach):
     y = np.random.default_rng(0).normal(3, 0.5, 20)
     pm.Normal("y", pm.Uniform("m", -reach, reach), pm.Uniform("s", 0, reach), observed=y)
@@ -194,6 +197,7 @@ def test_latent_count_out_of_a_latent_count():
 
 
 @pytest.mark.parametrize("rows", [60, 400])
+@pytest.mark.slow
 def test_switchpoint_with_two_candidates(rows):
     """A bump can belong to either side, and the means follow the choice."""
     y = np.repeat([0.0, 1.5, 3.0], rows // 3 + 1)[:rows] + np.resize([-1, 1], rows)
@@ -273,6 +277,7 @@ def test_deterministics_and_quantiles_of_a_skewed_answer():
 
 
 @pytest.mark.parametrize("size", [1, 10])
+@pytest.mark.slow
 def test_posterior_with_no_variance_is_not_given_one(size):
     """One datum under a flat prior leaves a Cauchy distribution."""
     pm.Cauchy("y", pm.Flat("x", shape=size), 1, observed=np.zeros(size))

@@ -203,6 +203,7 @@ def test_two_roots_of_a_square(lean, noise):
 
 
 @pytest.mark.parametrize("size", [3, 12])
+@pytest.mark.slow
 def test_many_independent_pairs_of_roots(size):
     pm.Normal("y", pm.Normal("x", 0.3, 1, shape=size) ** 2, 0.3, observed=np.full(size, 4))
     truth = on_grid(lambda x: norm.logpdf(x, 0.3) + norm.logpdf(4, x**2, 0.3), x=between(-4, 4))
@@ -329,6 +330,7 @@ def test_million_possible_serial_numbers():
 
 @pytest.mark.parametrize("size", [4, 11])
 @pytest.mark.parametrize("form", ["product", "narrow spike"])
+@pytest.mark.slow
 def test_spike_and_slab(size, form):
     rng = np.random.default_rng(2)
     x = rng.normal(size=(25, size))

@@ -52,6 +52,7 @@ LINKS = {
 
 @pytest.mark.parametrize("centred", [True, False])
 @pytest.mark.parametrize("link", LINKS)
+@pytest.mark.slow
 def test_random_effects(link, centred):
     observe, likelihood, data = LINKS[link]
     top = pm.HalfNormal("top", 1)
@@ -96,6 +97,7 @@ def test_gamma_rates_with_a_gamma_rate():
     )
 
 
+@pytest.mark.slow
 def test_sparse_effects_with_an_unknown_scale():
     pm.Normal("y", pm.Laplace("effect", 0, pm.HalfNormal("top"), shape=10), 1, observed=VALUES)
     assert_right(
@@ -109,6 +111,7 @@ def test_sparse_effects_with_an_unknown_scale():
     )
 
 
+@pytest.mark.slow
 def test_latent_counts_with_an_unknown_rate():
     pm.Binomial("y", pm.Poisson("effect", pm.Gamma("top", 2, 0.3), shape=10), 0.4, observed=COUNTS)
     assert_right(
@@ -141,6 +144,7 @@ def test_gated_effects_with_an_unknown_share():
     )
 
 
+@pytest.mark.slow
 def test_local_scales():
     """A horseshoe: each effect has a funnel of its own."""
     local = pm.HalfCauchy("local", 1, shape=10)
@@ -225,6 +229,7 @@ def test_sign_of_a_latent_factor_is_unknown():
 
 
 @pytest.mark.parametrize("rows", [60, 3000])
+@pytest.mark.slow
 def test_exchangeable_components_share_one_marginal(rows):
     y = np.random.default_rng(0).normal(np.resize([-4, 0, 0, 5], rows), 0.7)
     m, t = pm.Normal("m", 0, 5, shape=3), pm.Gamma("t", 2, 1, shape=3)

@@ -11,6 +11,7 @@ from tests.algorithms.truth import Truth, between, known, on_grid, right_or_refu
 
 
 @pytest.mark.parametrize("size", [25, 200])
+@pytest.mark.slow
 def test_narrow_spike_for_each_of_many_effects(size):
     y = np.resize([0.0, 1.5, 2.2], size)
     used = pm.Bernoulli("used", 0.4, shape=size)
@@ -20,6 +21,7 @@ def test_narrow_spike_for_each_of_many_effects(size):
 
 
 @pytest.mark.parametrize("width", [3, 300])
+@pytest.mark.slow
 def test_vague_slab_for_each_of_many_effects(width):
     y = np.resize([0.0, 1.5, 2.5], 30) + 2 * (width > 3)
     effect = pm.Bernoulli("used", 0.5, shape=30) * pm.Normal("b", 0, width, shape=30)
@@ -93,6 +95,7 @@ def test_many_precise_signs():
     right_or_refused(Truth(truth.moments))
 
 
+@pytest.mark.slow
 def test_many_counts_known_only_by_parity():
     n = pm.Poisson("n", 6, shape=12)
     pm.Potential("even", pt.switch(pt.eq(n % 2, 0), 0, -np.inf))

@@ -173,6 +173,7 @@ def test_fixed_total_beside_an_unknown_scale():
 
 
 @pytest.mark.parametrize("size", [12, 30])
+@pytest.mark.slow
 def test_exactly_three_of_many(size):
     """No single element can change, and all are alike."""
     require("three", pt.eq(pm.Bernoulli("z", 0.2, shape=size).sum(), 3))
@@ -198,6 +199,7 @@ def test_occupancy_with_zeros_in_its_tables():
 
 
 @pytest.mark.parametrize("size", [3, 12])
+@pytest.mark.slow
 def test_increasing_normals(size):
     """These are order statistics."""
     x = pm.Normal("x", 0, 1, shape=size)
@@ -222,5 +224,5 @@ def test_limit_far_above_its_prior():
 
 def test_prior_whose_limit_is_another_variable_is_left_to_pymc():
     pm.Normal("y", pm.Uniform("x", 0, pm.Uniform("top", 0, 4)), 0.5, observed=1)
-    with pytest.raises(mb.UnsupportedModelError, match="'top'.*mb.sample"):
+    with pytest.raises(mb.UnsupportedModelError, match=r"'top'.*mb\.sample"):
         mb.infer()

@@ -208,7 +208,7 @@ def test_hostile_sites_give_numbers_and_warn_if_unsettled(case, factorized, recw
 
 
 def test_factorised_forms_of_a_linear_model():
-    """Both have the true means. Mean field has the conditional variances, and on a tree EP the true."""
+    """Means are true. Mean field has conditional variances, and EP on a tree the true ones."""
     x = pm.Normal("x", 0, 1, shape=2)
     pm.Normal("y", x.sum(), 0.5, observed=3)
     field = mb.infer(method="vmp", factorized=True, tolerance=1e-8)

@@ -39,7 +39,7 @@ def differences(function, z):
 
 
 def test_reading_undoes_writing(mapped):
-    structure, coordinates, z = mapped
+    _, coordinates, z = mapped
     assert coordinates.read(written(*mapped)[0]) == pytest.approx(z)
 
 

@@ -31,7 +31,7 @@ from pymc_mbml.blocks.conjugate import ConjugateBlock
 from pymc_mbml.blocks.gaussian import Belief
 from pymc_mbml.blocks.structure import Structure
 
-WALKERS, ROUNDS = 3000, 8
+WALKERS, ROUNDS = 6000, 10
 
 
 @dataclass
@@ -184,7 +184,7 @@ CASES = {
         gated_effects,
         draw_gated_effects,
         lambda v: neighbours(v["z"] * v["x"]),
-        altered(learning.SummedHamiltonian, "terms", lambda terms: (terms[0] / 5, *terms[1:])),
+        altered(learning.SummedHamiltonian, "terms", lambda terms: (2 * terms[0], *terms[1:])),
         moves=lambda structure: [
             learning.SummedHamiltonian(structure),
             gibbs.DiscreteDraw(structure),
