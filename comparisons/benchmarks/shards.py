@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -23,6 +24,8 @@ from models.skills.book import P_NO_MISTAKE, P_SKILL, learned_guess_model, simul
 from models.skills.design import has_all_needed
 
 MEGABYTE = 1e6
+KEEP_FREED_MEMORY = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
+"""By default Dask has Linux take back every large temporary array, which is slow."""
 
 
 class MeteredClient(Client):
@@ -72,6 +75,7 @@ def measure(people: int, partitions: int, workers: int) -> dict[str, float]:
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with (
         tempfile.TemporaryDirectory() as folder,
+        dask.config.set(KEEP_FREED_MEMORY),
         LocalCluster(n_workers=workers, **options) as cluster,
         MeteredClient(cluster) as client,
     ):
