@@ -18,7 +18,7 @@ from comparisons.skills import scores
 from models.skills.book import GUESS_PRIOR
 
 EXAMPLE_BETAS = (1, 1), (2, 2), (2, 5), (4, 10), (8, 20)
-GRID = np.linspace(0, 1, 401)
+GRID = np.linspace(0, 1, 1001)
 LONGEST_LABEL = 24
 MOST_TICKS = 60
 MOST_CURVES = 10
