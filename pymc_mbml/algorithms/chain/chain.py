@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
+from pymc_mbml.algorithms.chain.flips import switch_count
 from pymc_mbml.algorithms.chain.kernel import Kernel, dimensions, widest_collapse
 from pymc_mbml.algorithms.chain.starts import dispersed
 from pymc_mbml.algorithms.chain.walkers import Walkers
@@ -20,7 +21,7 @@ from pymc_mbml.expressions.space import FEATURES
 from pymc_mbml.graph import State
 
 FIRST_WINDOW, GROWTH = 8, 1.5
-MOST_SWEEPS, MOST_WORK, LEAST_BUDGET = 2100, 3e9, 300
+MOST_SWEEPS, MOST_WORK, LEAST_BUDGET = 2100, 2e10, 300
 WATCHED = 100
 """Elements of each kind, continuous and discrete, whose autocorrelation is measured."""
 LONGEST_THINNING = 40
@@ -98,8 +99,9 @@ class Chain:
         for window in count(1):
             trace, scores = self._window(length, rng)
             done += length
-            self._require_finite()
             kept, impossible = self._survivors(scores), is_impossible(scores[-1])
+            if not impossible.all():
+                self._require_finite(kept)
             # One that climbs fast enough to catch up may be heading for another mode.
             climbing = ~kept & ~impossible & (window < 5)
             climbing &= CATCH_UP * (scores[-1] - scores[0]) > scores[-1].max() - scores[-1]
@@ -118,10 +120,14 @@ class Chain:
                 self.walkers = self.walkers.members(np.where(stays, np.arange(kept.size), clones))
             self.kernel.refit(self.walkers, rng)
             learning = window < 8 and any(move.is_learning for move in self.kernel.moves)
-            self.mixed &= not (self.kernel.hasten(self.time) or learning)
-            budget = np.clip(MOST_WORK / (kept.size * self.kernel.work), LEAST_BUDGET, MOST_SWEEPS)
+            finished = not self.kernel.hasten(self.time) and self.mixed and not learning
+            budget = np.clip(
+                MOST_WORK / (kept.size * self.kernel.work + self.kernel.overhead),
+                LEAST_BUDGET,
+                MOST_SWEEPS,
+            )
             hopeless = (window > 7 and (impossible.all() or apart > 3)) or _runs_away(spreads)
-            if self.mixed or hopeless or done + length > max(budget, least_sweeps + length):
+            if finished or hopeless or done + length > max(budget, least_sweeps + length):
                 break
             if length < 3 * self.time or window > 3:
                 length = int(length * GROWTH)
@@ -129,10 +135,10 @@ class Chain:
             self._explain_impossible()
         self.walkers.tuning = False
 
-    def _require_finite(self) -> None:
+    def _require_finite(self, kept: Array) -> None:
         """Most walkers at the very edge of floating point have not been held back by anything."""
         for variable in self.structure.others:
-            z = Coordinates([variable]).read(self.walkers.features)
+            z = Coordinates([variable]).read(self.walkers.features[:, kept])
             edge = 1e100 if variable.segment.support in ("real", "integer") else 300
             if (np.mean(~(abs(z) < edge), axis=1) > 0.9).any():
                 raise improper(variable.name)
@@ -164,6 +170,7 @@ class Chain:
         possible = ~is_impossible(scores).any(axis=0)
         jitter = np.median(abs(scores[-1] - scores[0])[possible]) if possible.any() else 0
         margin = 12 + 4 * np.sqrt(dimensions(leftover(self._judge))) + 8 * jitter
+        margin += 3 * switch_count(self.structure)  # many poorer settings can outweigh the best one
         return (scores.max(axis=0) >= last.max() - margin) & ~is_impossible(last)
 
     def _explain_impossible(self) -> None:

@@ -16,19 +16,26 @@ from pymc_mbml.blocks.structure import Structure
 MOST_ELEMENTS, MOST_TRIES = 300, 12
 
 
-def switches(structure: Structure) -> tuple[Array, Array]:
-    """The tabulated elements, and the features of integers, that may act as switches.
-
-    The assignments of a mixture do not: there are many of them for each variable that they gate.
-    """
+def _switch_elements(structure: Structure) -> Array:
+    """The assignments of a mixture are no switches: there are many for each element they gate."""
     gated = sum(
         v.segment.size for block in structure.blocks if block.gated for v in block.variables
     )
-    named = [v for v in structure.graph.discrete if not v.hidden and v.states > 1]
-    named = [v for v in named if v.rows.stop - v.rows.start <= 2 * gated]
-    elements = np.concatenate([np.zeros(0, int), *(np.r_[v.rows] for v in named)])
+    rows = [v.rows for v in structure.graph.discrete if v.states > 1]
+    return np.r_[
+        (slice(0), *(each for each in rows if each.stop - each.start <= 2 * gated))
+    ].astype(int)
+
+
+def switch_count(structure: Structure) -> int:
+    return _switch_elements(structure).size
+
+
+def switches(structure: Structure) -> tuple[Array, Array]:
+    """The tabulated elements, and the features of integers, that are few enough to flip."""
     integers = columns_of([v for v in structure.others if v.segment.support == "integer"])
-    return tuple(each if each.size <= MOST_ELEMENTS else each[:0] for each in (elements, integers))
+    both = _switch_elements(structure), integers
+    return tuple(each if each.size <= MOST_ELEMENTS else each[:0] for each in both)
 
 
 class FlipMetropolis(Move):

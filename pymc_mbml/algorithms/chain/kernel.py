@@ -221,6 +221,19 @@ class Kernel:
         """Roughly the numbers touched in one sweep of one walker."""
         return self.structure.cost * max(1, sum(move.passes for move in self.moves))
 
+    @property
+    def overhead(self) -> float:
+        """What Python's own time in a sweep would be worth in `work`, for budgets."""
+        return 1e6 * max(1, sum(move.passes for move in self.moves))
+
+    def scatter(self, walkers: Walkers, rng: np.random.Generator) -> None:
+        """Draw the gated blocks given the discrete states as they are, however poor those are."""
+        walkers.tuning = True
+        with np.errstate(all="ignore"):
+            for block, move in self._draws.items():
+                if block.gated and isinstance(move, ConjugateDraw | GaussianDraw):
+                    move(walkers, rng)
+
     def sweep(self, walkers: Walkers, rng: np.random.Generator) -> None:
         with np.errstate(all="ignore"):
             for move in self.moves:

@@ -11,7 +11,7 @@ from pymc_mbml.algorithms.chain.coordinates import Coordinates
 from pymc_mbml.algorithms.chain.proposal import Proposal
 from pymc_mbml.algorithms.chain.walkers import Move, StepSize, Walkers, accepts
 from pymc_mbml.algorithms.collapse import Collapse
-from pymc_mbml.arrays import Array
+from pymc_mbml.arrays import Array, is_impossible
 
 GOOD_JUMPS = 0.4
 """The share of accepted jumps above which small steps add nothing."""
@@ -51,6 +51,9 @@ class MarginalMetropolis(Move):
         def attempt(new_z: Array, correction: Array) -> Array:
             new, values = density(new_z)
             log_ratio = new - current + correction
+            # Between equally impossible points, drift back towards the origin and not away.
+            lost = is_impossible(new) & (new == current)
+            log_ratio[lost] = ((z**2 - new_z**2).sum(axis=0) / 50)[lost]
             accepted = accepts(log_ratio, rng)
             features[self.moved] = np.where(accepted, values, features[self.moved])
             z[:, accepted], current[accepted] = new_z[:, accepted], new[accepted]

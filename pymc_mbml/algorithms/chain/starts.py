@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
+from pymc_mbml.algorithms.chain.flips import switch_count
 from pymc_mbml.algorithms.chain.kernel import Kernel, has_one_mode
 from pymc_mbml.algorithms.chain.walkers import Walkers
 from pymc_mbml.answer import Answer
@@ -74,6 +75,12 @@ def dispersed(
         )
         state.features[:, members], state.states[:, members] = own.features, own.states
     walkers = Walkers(structure, state)
+    if not any(chosen) and (batch > 4 or switch_count(structure)):
+        scattered = walkers.members(np.arange(batch))
+        kernel.scatter(scattered, rng)
+        state.replace(
+            np.arange(batch) % 8 == (4 if batch > 4 else 2) * (batch > 2), scattered.state
+        )
     kernel.refit(walkers, rng)
     if kernel.approximation and guess is None and not any(chosen):
         with np.errstate(all="ignore"):
