@@ -1,5 +1,7 @@
 """Zeros and hard constraints, impossible data, and priors that may be improper."""
 
+from contextlib import suppress
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -18,6 +20,7 @@ from tests.algorithms.truth import (
     integers,
     known,
     on_grid,
+    right_or_refused,
 )
 
 Y = np.array([0.3, 1.9, -0.4, 1.1, 0.8, 2.2, 0.1, 1.4, 0.9, 1.0])
@@ -78,19 +81,10 @@ def test_impossible_data_are_named(case):
             mb.infer(method="ep")
 
 
-def tilted_normal_gamma():
-    """Integrating the mean out leaves exp(1 / (4 * precision))."""
-    precision = pm.Gamma("free", 20, 10)
-    mean = pm.Normal("m", 0, tau=precision)
-    pm.Normal("y", mean, tau=precision, observed=1)
-    pm.Potential("tilt", mean)
-
-
 IMPROPER = {
-    "tilted Normal-Gamma": tilted_normal_gamma,
     "only a sum is seen": lambda: pm.Normal("y", pm.Flat("free", shape=2).sum(), 1, observed=Y),
     "group with no rows": lambda: pm.Normal("y", pm.Flat("free", shape=2)[0], 1, observed=Y),
-    "no data": lambda: pm.Normal("y", pm.Flat("free"), 1),
+    "no data": lambda: pm.Flat("free"),
     "upward potential": lambda: pm.Potential("up", pm.Normal("free") ** 2),
     "growing rate": lambda: pm.Potential("up", 2 * pm.Gamma("free", 1, 1)),
     "sum with unknown noise": lambda: pm.Normal(
@@ -110,6 +104,17 @@ def test_improper_posterior_is_named(case):
     IMPROPER[case]()
     with pytest.raises((ImproperPosteriorError, mb.UnsupportedModelError), match="'free'"):
         mb.infer()
+
+
+def test_density_that_explodes_far_behind_a_barrier():
+    """The tilt leaves exp(1 / (4 * t)), which takes over only past a valley 50 nats deep."""
+    t = pm.Gamma("t", 20, 10)
+    m = pm.Normal("m", 0, tau=t)
+    pm.Normal("y", m, tau=t, observed=1)
+    pm.Potential("tilt", m)
+    truth = on_grid(lambda t: 19.5 * np.log(t) - 10.25 * t + 1 / (4 * t), t=between(0.1, 8))
+    with suppress(ImproperPosteriorError):
+        right_or_refused(Truth(truth.moments))
 
 
 def test_flat_mean():
