@@ -45,8 +45,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 check=not options.no_check,
                 seed=options.seed,
             )
-    except (QuizError, mb.UnsupportedModelError) as error:
+    except QuizError as error:
         return _fail(str(error))
+    except mb.UnsupportedModelError as error:
+        return _fail(f"{error} (Here: --method ep)" if '"ep"' in str(error) else str(error))
     return int(disagrees)
 
 

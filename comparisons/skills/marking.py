@@ -98,7 +98,7 @@ def _zero_or_one(text: str) -> float:
 
 def _option(text: str) -> str:
     text = fold(text)
-    if re.fullmatch(r"\d\.\d+e\+\d+", text):  # how NumPy and some spreadsheets save a number
+    if re.fullmatch(r"\d(\.\d+)?e\+\d+", text):  # how NumPy and some spreadsheets save a number
         text = f"{float(text):.15g}"
     # A column of numbered options that has blanks is often saved as 1.0, 2.0 and so on.
     return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", text)
