@@ -18,7 +18,7 @@ SD_ALLOWANCE = 1.4
 """An sd is held to 15% where a mean is held to 10%, so it may have this much more error."""
 FINE_TARGET, CHEAP_WORK = 0.01, 3e7
 """A small model runs on towards a smaller error, while that costs next to nothing."""
-MOST_WORK, LEAST_SWEEPS, MOST_SWEEPS = 4e10, 6_000, 3e6
+MOST_WORK, LEAST_SWEEPS, MOST_SWEEPS = 2e10, 20_000, 3e6
 LEAST_BLOCKS = 12
 
 
@@ -91,9 +91,10 @@ def estimate(chain: Chain, rng: np.random.Generator) -> Estimate | None:
     walkers, kernel, batch = chain.walkers, chain.kernel, chain.walkers.state.batch
     statistics = Statistics(chain.structure, np.median(walkers.features, axis=1, keepdims=True))
     length = max(3, int(np.ceil(2 * chain.time)))
-    budget = np.clip(MOST_WORK / kernel.work, LEAST_SWEEPS, MOST_SWEEPS)
+    budget = np.clip(MOST_WORK / (kernel.work + kernel.overhead / batch), LEAST_SWEEPS, MOST_SWEEPS)
     totals, squares, blocks = np.zeros((statistics.size, batch)), np.zeros(statistics.size), 0
     controls: dict[Any, Controls] = {}
+    errors: list[tuple[int, float]] = []
     due = max(2, -(-LEAST_BLOCKS // batch))
     with np.errstate(all="ignore"):
         while True:
@@ -123,6 +124,14 @@ def estimate(chain: Chain, rng: np.random.Generator) -> Estimate | None:
             if found.worst <= (FINE_TARGET if sweeps * kernel.work < CHEAP_WORK else TARGET):
                 return found
             shortfall = min(found.worst / TARGET, 1e6) ** 2
-            if sweeps > budget or (sweeps > budget / 10 and sweeps * shortfall > 3 * budget):
+            errors.append((sweeps, found.worst))
+            stalled = any(
+                30 * then <= sweeps and error < 1.5 * found.worst for then, error in errors
+            )
+            if (
+                stalled
+                or sweeps > budget
+                or (sweeps > budget / 10 and sweeps * shortfall > 3 * budget)
+            ):
                 return None
             due = int(blocks * np.clip(shortfall, 1.15, 2)) + 1

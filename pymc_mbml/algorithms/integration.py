@@ -91,8 +91,15 @@ def integrate(chain: Chain) -> Integral | None:
             values.append(found.features[columns])
             shares.append(found.log_density + log_volumes[members])
         shares = np.concatenate(shares)
+        densities = shares - log_volumes
         log_evidence = float(normalise(shares)) + structure.graph.log_volume
         if not _is_resolved(np.vstack([grid, np.hstack(values)]), shares, index, points):
+            return None
+        visited = [
+            solve(coordinates.read(chain.walkers.features[:, m])).log_density
+            for m in chunks(np.arange(chain.walkers.state.batch))
+        ]
+        if not _is_typical(np.concatenate(visited), densities, shares):
             return None
         statistics = Statistics(structure, np.median(chain.walkers.features, axis=1, keepdims=True))
         vector, relevant = np.zeros(statistics.size), np.flatnonzero(shares > 1e-12)
@@ -106,6 +113,16 @@ def _statistics_of(statistics: Statistics, solutions: Solutions) -> Array:
     total = np.zeros((statistics.size, batch))
     statistics.add(total, State(solutions.features, np.zeros((0, batch))), Notes.of(solutions))
     return total
+
+
+def _is_typical(visited: Array, densities: Array, shares: Array) -> bool:
+    """Whether the walkers meet the log densities that the grid expects. A narrow peak between its
+    points would show here."""
+    densities = np.where(shares > 0, densities, 0)
+    mean = densities @ shares
+    error = np.sqrt((densities - mean) ** 2 @ shares / visited.size)
+    highest = densities[shares > 0].max()
+    return bool(visited.max() < highest + 1.5 and abs(visited.mean() - mean) < 5 * error + 0.1)
 
 
 def _is_resolved(values: Array, shares: Array, index: Array, points: int) -> bool:

@@ -120,7 +120,9 @@ class Chain:
                 self.walkers = self.walkers.members(np.where(stays, np.arange(kept.size), clones))
             self.kernel.refit(self.walkers, rng)
             learning = window < 8 and any(move.is_learning for move in self.kernel.moves)
-            finished = not self.kernel.hasten(self.time) and self.mixed and not learning
+            finished = (
+                not self.kernel.hasten(self.time, self.slowest) and self.mixed and not learning
+            )
             budget = np.clip(
                 MOST_WORK / (kept.size * self.kernel.work + self.kernel.overhead),
                 LEAST_BUDGET,
@@ -136,11 +138,14 @@ class Chain:
         self.walkers.tuning = False
 
     def _require_finite(self, kept: Array) -> None:
-        """Most walkers at the very edge of floating point have not been held back by anything."""
+        """Walkers at the very edge of floating point have not been held back by anything."""
         for variable in self.structure.others:
             z = Coordinates([variable]).read(self.walkers.features[:, kept])
-            edge = 1e100 if variable.segment.support in ("real", "integer") else 300
-            if (np.mean(~(abs(z) < edge), axis=1) > 0.9).any():
+            support = variable.segment.support
+            # A vague prior on a scale may reach far towards zero, but not far upwards.
+            flown = np.mean(z > 200 if support == "positive" else ~(abs(z) < 1e100), axis=1) > 0.1
+            sunk = np.mean(abs(z) > 300, axis=1) > 0.9
+            if flown.any() or (sunk.any() and support not in ("real", "integer")):
                 raise improper(variable.name)
 
     def _moves(self, trace: Array) -> bool:

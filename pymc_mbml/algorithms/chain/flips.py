@@ -4,6 +4,9 @@ While a part is off, its variables roam their prior, and Gibbs would hardly ever
 So these moves integrate the blocks out, which must be drawn afresh straight afterwards.
 """
 
+from functools import reduce
+from operator import or_
+
 import numpy as np
 
 from pymc_mbml.algorithms.chain.approximation import Approximation
@@ -11,30 +14,27 @@ from pymc_mbml.algorithms.chain.walkers import Move, Walkers, accepts
 from pymc_mbml.algorithms.collapse import Collapse
 from pymc_mbml.arrays import Array
 from pymc_mbml.blocks.gaussian import columns_of
-from pymc_mbml.blocks.structure import Structure
+from pymc_mbml.blocks.structure import Structure, mask_of_variables
 
 MOST_ELEMENTS, MOST_TRIES = 300, 12
 
 
-def _switch_elements(structure: Structure) -> Array:
+def _switch_elements(structure: Structure, variables: int) -> Array:
     """The assignments of a mixture are no switches: there are many for each element they gate."""
-    gated = sum(
-        v.segment.size for block in structure.blocks if block.gated for v in block.variables
-    )
+    gated = variables & reduce(or_, (factor.expression.variables for factor in structure.scoped), 0)
+    most = 2 * sum(segment.size for segment in structure.graph.space.within(gated))
     rows = [v.rows for v in structure.graph.discrete if v.states > 1]
-    return np.r_[
-        (slice(0), *(each for each in rows if each.stop - each.start <= 2 * gated))
-    ].astype(int)
+    return np.r_[(slice(0), *(each for each in rows if each.stop - each.start <= most))].astype(int)
 
 
 def switch_count(structure: Structure) -> int:
-    return _switch_elements(structure).size
+    return _switch_elements(structure, mask_of_variables(structure.moving)).size
 
 
 def switches(structure: Structure) -> tuple[Array, Array]:
     """The tabulated elements, and the features of integers, that are few enough to flip."""
     integers = columns_of([v for v in structure.others if v.segment.support == "integer"])
-    both = _switch_elements(structure), integers
+    both = _switch_elements(structure, sum(block.mask for block in structure.blocks)), integers
     return tuple(each if each.size <= MOST_ELEMENTS else each[:0] for each in both)
 
 

@@ -11,7 +11,13 @@ import numpy as np
 
 from pymc_mbml.algorithms.chain.approximation import Approximation
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
-from pymc_mbml.algorithms.chain.walkers import Move, StepSize, Walkers, accepts
+from pymc_mbml.algorithms.chain.walkers import (
+    Move,
+    StepSize,
+    Walkers,
+    accepts,
+    now_and_then_shorter,
+)
 from pymc_mbml.algorithms.notes import Slopes
 from pymc_mbml.arrays import Array
 from pymc_mbml.expressions.evaluation import Values
@@ -32,6 +38,7 @@ class Hamiltonian(Move):
 
     description = "Hamiltonian Monte Carlo"
     turn = QUARTER_TURN
+    stretch = 1.0  # how many turns a path may take, where the frame hides slow directions
 
     def __init__(self, coordinates: Coordinates, parts: list[Part]) -> None:
         self.coordinates, self.parts = coordinates, reading(parts, coordinates.mask)
@@ -45,7 +52,7 @@ class Hamiltonian(Move):
 
     @property
     def passes(self) -> float:  # type: ignore[override]
-        return 2 * min(np.ceil(self.turn / self.step.shared), self.most_steps) + 1
+        return 2 * self.stretch * min(np.ceil(self.turn / self.step.shared), self.most_steps) + 1
 
     @abstractmethod
     def frame(self, walkers: Walkers) -> tuple[Array, Any]: ...
@@ -84,6 +91,9 @@ class Hamiltonian(Move):
         step = self.step(walkers)
         count = int(min(np.ceil(0.85 * self.turn / np.median(step)), self.most_steps))
         step = np.minimum(step, self.turn / count) * rng.uniform(0.8, 1.1, density.shape)
+        count = int(np.ceil(count * rng.uniform(1, self.stretch)))
+        if not walkers.tuning:
+            step = step * now_and_then_shorter(density.size, rng)
         cos, sin = np.cos(step), np.sin(step)
         white, momentum = factorisation.whiten(z - centre), rng.standard_normal(z.shape)
         energy = 0.5 * (momentum**2).sum(axis=0) - density

@@ -27,7 +27,7 @@ FEW = 8
 SMALL_MODEL = 30_000
 ROWS_PER_DIMENSION = 100
 """From here on, the posterior of gated variables is taken to be nearly Gaussian."""
-SLOW_GIBBS = 15
+LONG_TIME, LONGEST_STRETCH = 15, 16
 POOR_STEP, GOOD_STEP = 0.08, 0.35
 """With the discrete elements summed out: a step not worth taking, and one that needs no Gibbs."""
 
@@ -71,7 +71,7 @@ class Kernel:
             self._draws[gaussian] = FactorisedHamiltonian(gaussian, guide.natural)
         self._jumping = 0  # the variables that a marginal Metropolis move takes care of
         self._summed: SummedHamiltonian | None = None
-        jump = self._add_jump()
+        self.jump = jump = self._add_jump()
         self._add_flips()
         self._add_scales(jump)
         self.moves += [move for move in self._draws.values() if move not in self.moves]
@@ -196,10 +196,15 @@ class Kernel:
         sums = isinstance(first, MarginalMetropolis) and first.collapse.solver
         first.alone = all(m in inner or (sums and isinstance(m, DiscreteDraw)) for m in rest)
 
-    def hasten(self, time: float) -> bool:
+    def hasten(self, time: float, slowest: str) -> bool:
         """Change the moves in view of the autocorrelation time so far. Returns whether it did."""
+        for move in self.moves:
+            if isinstance(move, LearningHamiltonian) and time > LONG_TIME and move.smooth.all():
+                own = any(variable.name == slowest for variable in move.coordinates.variables)
+                if own and move.metric.root is None and move.stretch < LONGEST_STRETCH:
+                    move.stretch *= 2
         summed = self._summed
-        if summed is None and time > SLOW_GIBBS and not self._jumping:
+        if summed is None and time > LONG_TIME and not self._jumping:
             self._add_summed()
             return self._summed is not None
         if summed is None or summed not in self.moves:

@@ -9,10 +9,17 @@ import numpy as np
 from pymc_mbml.algorithms.chain.approximation import Approximation
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
 from pymc_mbml.algorithms.chain.proposal import Proposal
-from pymc_mbml.algorithms.chain.walkers import Move, StepSize, Walkers, accepts
+from pymc_mbml.algorithms.chain.walkers import (
+    Move,
+    StepSize,
+    Walkers,
+    accepts,
+    now_and_then_shorter,
+)
 from pymc_mbml.algorithms.collapse import Collapse
-from pymc_mbml.arrays import Array, is_impossible
+from pymc_mbml.arrays import Array, floored, is_impossible, normalise
 
+SCAN_POINTS, SCAN_WORK = 20_000, 1.5e6
 GOOD_JUMPS = 0.4
 """The share of accepted jumps above which small steps add nothing."""
 
@@ -67,13 +74,34 @@ class MarginalMetropolis(Move):
             if walkers.tuning:
                 self.jumps.append(np.exp(np.fmin(log_ratio, 0)).mean())
         for _ in range(self.small_steps):
-            noise = rng.standard_normal(z.shape)
+            noise = rng.standard_normal(z.shape) * now_and_then_shorter(z.shape[1], rng)
             shift = self.step(walkers) * (proposal.local @ noise if proposal else noise)
             self.step.adapt(walkers, attempt(z + shift, 0))
         if self.alone:
             walkers.memo = current
         if walkers.tuning:
             self.history.append(z)
+
+    def scan(self, walkers: Walkers, rng: np.random.Generator) -> None:
+        """Restart some walkers by importance resampling, which finds peaks too narrow to fall into.
+
+        The move must be one that leaves no other variable standing.
+        """
+        structure = walkers.structure
+        count = int(min(SCAN_POINTS, SCAN_WORK / structure.cost))
+        if self.proposal is None or count < 2 * walkers.state.batch:
+            return
+        z = self.proposal.draw(count, rng)
+        features = np.repeat(walkers.features[:, :1], count, axis=1)
+        with np.errstate(all="ignore"):
+            shares = self.coordinates.write(features, z).sum(axis=0) - self.proposal.log_density(z)
+            shares = floored(shares + self.collapse(features, structure.fixed_weights).log_density)
+        if not is_impossible(normalise(shares)):
+            restarted = np.arange(1, walkers.state.batch, 4)
+            chosen = rng.choice(count, restarted.size, p=shares)
+            walkers.features[np.ix_(self.coordinates.features, restarted)] = features[
+                np.ix_(self.coordinates.features, chosen)
+            ]
 
     def refit(self, walkers: Walkers, rng: np.random.Generator) -> None:
         self.step.settle()
@@ -88,5 +116,6 @@ class MarginalMetropolis(Move):
                 change = np.exp(np.log(np.diag(before) / np.diag(self.proposal.local)).mean())
                 self.step.shared = float(np.clip(self.step.shared * change, 0.05, 3))
         if self.jumps:
-            self.small_steps = 0 if np.mean(self.jumps[len(self.jumps) // 2 :]) > GOOD_JUMPS else 1
+            often = np.mean(self.jumps[len(self.jumps) // 2 :]) > GOOD_JUMPS
+            self.small_steps = 0 if often and not self.approximation else 1
         self.history, self.jumps = [], []

@@ -6,11 +6,12 @@ import numpy as np
 
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
 from pymc_mbml.algorithms.chain.flips import switch_count
+from pymc_mbml.algorithms.chain.hamiltonian import is_smooth_in
 from pymc_mbml.algorithms.chain.kernel import Kernel, has_one_mode
 from pymc_mbml.algorithms.chain.walkers import Walkers
 from pymc_mbml.answer import Answer
 from pymc_mbml.arrays import Array
-from pymc_mbml.blocks.structure import Structure
+from pymc_mbml.blocks.structure import Structure, mask_of_variables
 from pymc_mbml.graph import State
 
 WIDER = 4.0
@@ -19,8 +20,13 @@ REACH = 6.0
 
 
 def prior_starts(structure: Structure, batch: int, rng: np.random.Generator) -> State:
-    """Draws from the priors, and jittered copies of the initial point. The first is that
-    point itself, which the user may have chosen to satisfy constraints."""
+    """Draws from the priors, and jittered copies of the initial point.
+
+    Under hard constraints the first is that point itself, which the user may have chosen to meet them.
+    """
+    mask = mask_of_variables(structure.moving)
+    smooth = is_smooth_in(structure.parts, mask) and not mask & structure.graph.space.integers
+    constrained = batch > 1 and not smooth
     graph = structure.graph
     state, initial = graph.blank_state(batch), graph.blank_state(1)
     state.states[:] = rng.integers(graph.sizes[:, None], size=state.states.shape)
@@ -29,18 +35,19 @@ def prior_starts(structure: Structure, batch: int, rng: np.random.Generator) -> 
         graph.assign(state, graph.starts(batch, rng, 1))
         for variable in structure.moving:
             coordinates = Coordinates([variable])
-            centre, z = (
-                np.nan_to_num(coordinates.read(initial.features)),
-                coordinates.read(state.features),
-            )
-            if variable.segment.support != "integer":
-                if variable.segment.support != "real":
-                    z = np.clip(z, centre - REACH, centre + REACH)
-                else:  # data can put a mode far out in the prior's tail
-                    z = centre + (z - centre) * np.where(np.arange(batch) % 8 == 6, WIDER, 1)
+            exact = np.nan_to_num(coordinates.read(initial.features))
+            z, support = coordinates.read(state.features), variable.segment.support
+            if support == "real":  # data can put a mode far out in the prior's tail
+                centre = exact
+                z = centre + (z - centre) * np.where(np.arange(batch) % 8 == 6, WIDER, 1)
+            elif support != "integer":
+                centre = np.where(abs(exact) < 100, exact, 0)  # it may lie on a limit
+                z = np.clip(z, centre - REACH, centre + REACH)
+            if support != "integer":
                 jittered = (np.arange(batch) % 4 < 2) | ~np.isfinite(z) | (z == centre)
                 z = np.where(jittered, centre + rng.uniform(-1, 1, z.shape), z)
-            z[:, :1] = centre if batch > 1 else z
+            if constrained:
+                z[:, :1] = exact if support == "integer" else centre
             coordinates.write(state.features, z)
     if batch > 1:
         for named in graph.discrete:
@@ -82,10 +89,15 @@ def dispersed(
             np.arange(batch) % 8 == (4 if batch > 4 else 2) * (batch > 2), scattered.state
         )
     kernel.refit(walkers, rng)
+    if kernel.jump and not any(chosen):
+        kernel.jump.scan(walkers, rng)
     if kernel.approximation and guess is None and not any(chosen):
         with np.errstate(all="ignore"):
             belief = kernel.approximation.belief(state.features, walkers.weights)
-            columns, usable = belief.block.columns, belief.valid & (np.arange(batch) % 2 == 1)
+            columns, usable = (
+                belief.block.columns,
+                belief.valid & (np.arange(batch) % 4 >= 2 + bool(kernel.jump)),
+            )
             state.features[columns] = np.where(
                 usable, belief.draw(batch, rng), state.features[columns]
             )

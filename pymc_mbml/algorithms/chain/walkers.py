@@ -85,5 +85,10 @@ class StepSize:
         self._own, self._history = None, []
 
 
+def now_and_then_shorter(count: int, rng: np.random.Generator) -> Array:
+    """Factors for steps. A walker in a tight corner would refuse every step of the shared size."""
+    return np.where(rng.random(count) < 0.05, 10 ** -rng.uniform(0, 2, count), 1)
+
+
 def accepts(log_ratio: Array, rng: np.random.Generator) -> Array:
     return log_ratio > -rng.standard_exponential(log_ratio.shape)
