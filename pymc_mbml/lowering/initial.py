@@ -109,7 +109,8 @@ def prior_draws(
     evaluator = Evaluator(known, rng, batch)
     for rv in variables:
         drawn = None
-        if isinstance(rv.owner.op, RandomVariable) and distribution_name(rv) != "CustomDist":
+        name = distribution_name(rv)
+        if name == "MixtureRV" or (isinstance(rv.owner.op, RandomVariable) and name != "CustomDist"):
             try:
                 drawn = evaluator(rv)
             except (NotImplementedError, ValueError, np.linalg.LinAlgError):

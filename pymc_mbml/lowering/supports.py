@@ -31,6 +31,8 @@ def has_normal_prior(rv: Symbol) -> bool:
         return has_normal_prior(rv.owner.inputs[1])
     if distribution_name(rv) == "PartialObservedRV":
         return has_normal_prior(rv.owner.inputs[0])
+    if distribution_name(rv) == "MixtureRV":
+        return all(map(has_normal_prior, rv.owner.inputs[2:]))
     return distribution_name(rv) in NORMAL_PRIORS
 
 
