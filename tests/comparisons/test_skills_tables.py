@@ -41,7 +41,7 @@ def test_only_a_question_that_skills_do_not_help_is_flagged():
     data = simulate_dina(people=300).data
     data["responses"]["Q5"] = np.arange(300) % 2
     posterior = mb.infer(dina_model(**data), method="ep")
-    table = tables.question_table(posterior, data["needed"].index)
+    table = tables.question_table(posterior, posterior.sample()["posterior"], data["needed"].index)
     assert list(table.index[table["flag"] != ""]) == ["Q5"]
 
 
