@@ -309,12 +309,14 @@ def test_population_size_and_detection():
     )
 
 
+@pytest.mark.slow
 def test_two_counts_with_a_fixed_total():
     total = pm.Poisson("a", 3) + pm.Poisson("b", 6)
     pm.Potential("sum", pt.switch(pt.eq(total, 12), 0, -np.inf))
     right_or_refused(known(poisson.logpmf(12, 9), a=binom(12, 1 / 3), b=binom(12, 2 / 3)))
 
 
+@pytest.mark.slow
 def test_two_counts_with_a_fixed_total_beside_another_variable():
     total = pm.Poisson("a", 3) + pm.Poisson("b", 6)
     pm.Potential("sum", pt.switch(pt.eq(total, 9), 0, -np.inf))
