@@ -1,7 +1,8 @@
 """Hamiltonian Monte Carlo in coordinates where the target is nearly a standard normal.
 
 The standard normal's own motion is a rotation, which is done exactly. Only the remainder is
-integrated, so the better the Gaussian approximation, the longer the steps.
+integrated, so the better the Gaussian approximation, the longer the steps. Its kicks last
+tan(step / 2) and not step / 2, which makes motion along flat directions exact as well.
 """
 
 from abc import abstractmethod
@@ -94,17 +95,17 @@ class Hamiltonian(Move):
         count = int(np.ceil(count * rng.uniform(1, self.stretch)))
         if not walkers.tuning:
             step = step * now_and_then_shorter(density.size, rng)
-        cos, sin = np.cos(step), np.sin(step)
+        cos, sin, kick = np.cos(step), np.sin(step), np.tan(step / 2)
         white, momentum = factorisation.whiten(z - centre), rng.standard_normal(z.shape)
         energy = 0.5 * (momentum**2).sum(axis=0) - density
         force = factorisation.pull_back(slope) + white
         for left in reversed(range(count)):
-            momentum += 0.5 * step * force
+            momentum += kick * force
             white, momentum = cos * white + sin * momentum, cos * momentum - sin * white
             new_z = centre + factorisation.colour(white)
             new_density, new_slope = self.density(walkers, features, new_z, value=not left)
             force = factorisation.pull_back(new_slope) + white
-            momentum += 0.5 * step * force
+            momentum += kick * force
         log_ratio = energy - 0.5 * (momentum**2).sum(axis=0) + new_density
         self.step.adapt(walkers, log_ratio)
         accepted = accepts(log_ratio, rng) & factorisation.valid
