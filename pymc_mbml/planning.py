@@ -187,5 +187,40 @@ def plan(model: Any = None) -> Plan:
 
 
 def infer(model: Any = None, **options: Any) -> Posterior:
-    """The posterior of a model as distributions."""
+    """The posterior of a model as distributions. The same call gives the same answer.
+
+    By default it is exact where that is possible. Otherwise it is tested against the true density,
+    and kept, corrected or refused.
+
+    Args:
+        model: The model. By default, that of the enclosing `with` block.
+        **options: Those below.
+
+    Other Parameters:
+        method (str): `"auto"`, the default, is as above. `"exact"` refuses a model that has no
+            exact answer. `"ep"` and `"vmp"` give expectation propagation and variational message
+            passing, unchecked.
+        factorized (bool): Whether to keep a separate belief for each element, as textbooks do.
+            That is loopy belief propagation on a discrete model. It is never checked.
+        random_seed (int | Generator | None): Seeds the check, the breaking of symmetry and later
+            draws. The default is 0, and None gives a fresh seed.
+        tolerance (float): The distance left to the fixed point at which an unchecked method stops,
+            in posterior sds. The default is 0.005. It has no bearing on the check.
+        max_iterations (int): The most sweeps of an unchecked method, 1,000 by default. If they run
+            out, there is a `ConvergenceWarning` and `converged` is false.
+        prior (Posterior | Dataset | None): An earlier posterior, or its `to_xarray()`, to replace
+            the priors of the variables in `carry`.
+        carry (str | list[str]): The free variables that persist from one batch to the next.
+        history (bool): Whether to keep the marginals after each sweep of an unchecked method, as
+            `posterior.messages.history`.
+
+    Returns:
+        The marginals by name, with the method used and the log evidence.
+
+    Raises:
+        UnsupportedModelError: If the model cannot be read, the method does not apply to it, or the
+            check cannot vouch for an answer.
+        ImpossibleDataError: If the model gives the data probability zero.
+        ImproperPosteriorError: If prior and data leave a variable unbounded.
+    """
     return Plan(model).infer(**options)

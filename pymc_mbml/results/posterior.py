@@ -21,8 +21,7 @@ from pymc_mbml.results.marginals import Marginal
 class Posterior(Mapping[str, Marginal]):
     """The marginal of each free variable and Deterministic, computed when first asked for.
 
-    `method` says what was done. `exact` covers the free variables and the evidence. `bounds` holds
-    the lower bound on the log evidence after each sweep of variational message passing.
+    `posterior["name"]` is a `Marginal`. A posterior pickles, without its model and its messages.
     """
 
     def __init__(self, lowered: Lowered, answer: Answer, random_seed: Any = None) -> None:
@@ -36,24 +35,31 @@ class Posterior(Mapping[str, Marginal]):
 
     @property
     def method(self) -> str:
+        """What was done, such as "exact" or "ep, checked"."""
         return self.contents.answer.method
 
     @property
     def exact(self) -> bool:
+        """Whether the free variables and the evidence are exact. Deterministics may need draws."""
         return bool(self.contents.answer.exact)
 
     @property
     def converged(self) -> bool:
+        """False if an unchecked method stopped before its messages settled."""
         return bool(self.contents.answer.converged)
 
     @property
     def log_evidence(self) -> float | None:
-        """The log probability of the data under the model, or None where it is not known."""
+        """The log probability of the data under the model, or None where it is not known.
+
+        It is None after a check by a Markov chain. With `method="ep"` it is EP's own estimate.
+        """
         value = self.contents.answer.log_evidence
         return None if value is None else float(value)
 
     @property
     def bounds(self) -> tuple[float, ...]:
+        """The lower bound on the log evidence after each sweep of `method="vmp"`."""
         return tuple(float(bound) for bound in self.contents.answer.bounds)
 
     @property
