@@ -1,5 +1,6 @@
 """Time the contenders for a job, each in a fresh process, and check that their answers agree."""
 
+import gc
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -119,6 +120,7 @@ def timed(job: Job, contender: Contender, problem: Problem) -> Iterator[Timing]:
     for module in *UNTIMED_IMPORTS, *contender.imports:
         import_module(module)
     call, seconds = contender.prepare(problem), []
+    gc.collect()  # or the imports' garbage is collected on the clock
     for run in range(job.runs):
         start = time.perf_counter()
         result = call(run)
