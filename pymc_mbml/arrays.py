@@ -1,5 +1,6 @@
 """Array types and the few array routines that every layer needs."""
 
+import copy
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,10 +41,20 @@ def row_numbers(matrix: Sparse) -> Array:
     return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
 
 
+def row_length(matrix: Sparse) -> int:
+    """The number of entries in each row, or 0 if the rows differ in that."""
+    starts = matrix.indptr
+    length = int(starts[1]) if starts.size > 1 else 0
+    even = length * (starts.size - 1) == starts[-1] and (starts[1:] - starts[:-1] == length).all()
+    return length if even else 0
+
+
 def with_data(matrix: Sparse, data: Array) -> Sparse:
     """A matrix of the same pattern with other values, less the zeros."""
     if data.all():
-        return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+        result = copy.copy(matrix)  # which skips the constructor's checks
+        result.data = data
+        return result
     parts = (data.copy(), matrix.indices.copy(), matrix.indptr.copy())
     result = sparse.csr_array(parts, shape=matrix.shape)
     result.eliminate_zeros()
@@ -51,8 +62,16 @@ def with_data(matrix: Sparse, data: Array) -> Sparse:
 
 
 def scaled_rows(matrix: Sparse, factors: Array) -> Sparse:
-    spread = factors if factors.size == 1 else np.repeat(factors, np.diff(matrix.indptr))
-    return with_data(matrix, matrix.data * spread)
+    if factors.size == 1:
+        return with_data(matrix, matrix.data * factors)
+    if length := row_length(matrix):
+        if length > 4:
+            return with_data(matrix, (matrix.data.reshape(-1, length) * factors[:, None]).ravel())
+        data = np.empty(matrix.nnz)
+        for place in range(length):  # NumPy is slow along a short last axis
+            np.multiply(matrix.data[place::length], factors, out=data[place::length])
+        return with_data(matrix, data)
+    return with_data(matrix, matrix.data * np.repeat(factors, np.diff(matrix.indptr)))
 
 
 def renumbered(codes: Array, bound: int) -> tuple[Array, Array]:
@@ -69,7 +88,7 @@ def renumbered(codes: Array, bound: int) -> tuple[Array, Array]:
 
 def distinct_rows(table: Array) -> tuple[Array, Array]:
     """The first of each kind of row in an integer table, and the kind of every row."""
-    mixers = np.random.default_rng(0).integers(2**63, size=table.shape[1], dtype=np.uint64)
+    mixers = mixed(np.arange(1, table.shape[1] + 1, dtype=np.uint64))
     hashes = (mixed(table.astype(np.uint64)) * (mixers | np.uint64(1))).sum(axis=1)
     _, first, kind = np.unique(hashes, return_index=True, return_inverse=True)
     return first, kind
@@ -77,16 +96,24 @@ def distinct_rows(table: Array) -> tuple[Array, Array]:
 
 def mixed(bits: Array) -> Array:
     """Scramble 64-bit integers, so that sums of them rarely collide."""
-    bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-    return bits ^ (bits >> np.uint64(32))
+    bits = bits ^ (bits >> np.uint64(31))
+    bits *= np.uint64(0x9E3779B97F4A7C15)
+    bits ^= bits >> np.uint64(29)
+    bits *= np.uint64(0xBF58476D1CE4E5B9)
+    bits ^= bits >> np.uint64(32)
+    return bits
 
 
 def summed_by(groups: Array, values: Array, count: int) -> Array:
     """Sums along the last axis of `values` within each group."""
     if values.ndim == 1:
         return np.bincount(groups, values, count)
-    return np.stack([np.bincount(groups, row, count) for row in values])
+    if count == 1:
+        return values.sum(axis=1, keepdims=True, dtype=float)
+    sums = np.zeros((len(values), count))
+    for total, row in zip(sums, np.asarray(values, float), strict=True):
+        np.add.at(total, groups, row)
+    return sums
 
 
 def normalise(log_weights: Array) -> Array:

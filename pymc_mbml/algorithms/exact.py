@@ -1,4 +1,4 @@
-"""Exact answers: one solve of independent blocks, or of blocks that a few variables tie together."""
+"""Exact answers: one solve of independent blocks, and why a model may have none."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from pymc_mbml.expressions.evaluation import evaluate
 
 
 def independent_blocks(structure: Structure) -> Collapse | None:
-    """The collapse of the whole model, if its blocks are independent and each has an exact solver."""
+    """The collapse of the whole model, if its blocks are independent and each is exact."""
     if structure.others or any(block.gated for block in structure.blocks):
         return None
     collapse = collapse_around(structure, 0, sums_discrete=True, whole=True)

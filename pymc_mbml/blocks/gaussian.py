@@ -31,6 +31,10 @@ def columns_of(variables: list[ContinuousVariable]) -> Array:
     return np.concatenate([np.zeros(0, int), *(v.segment.columns() for v in variables)])
 
 
+def _equal(a: Array, b: Array) -> bool:
+    return a is b or np.array_equal(a, b)
+
+
 class GaussianBlock:
     def __init__(self, variables: list[ContinuousVariable], readings: list[Reading]) -> None:
         self.variables, self.columns = variables, columns_of(variables)
@@ -45,6 +49,7 @@ class GaussianBlock:
         for part in self.parts:
             self.coupled |= part.variables & ~self.mask if part.expression.children else 0
         self.ends = np.cumsum([variable.segment.size for variable in variables])
+        self._fixed: Any = None  # a precision that nothing latent moves, with its factorisation
 
     def elements(self, variable: ContinuousVariable) -> slice:
         end = self.ends[self.variables.index(variable)]
@@ -69,32 +74,55 @@ class GaussianBlock:
             return None
         return gaussian_solver(self.size, *self.positions)
 
-    def solve(self, features: Array, weights: Weights, messages: Messages) -> "Belief":
+    def solve(
+        self, features: Array, weights: Weights, messages: Messages, known: Values | None = None
+    ) -> "Belief":
         """The block given all else. The mean is one Newton step from its values in `features`."""
-        values = []
+        known, values = {} if known is None else known, []
         for piece in self.pieces:
             if piece in messages:
                 gram = piece.jacobian.design.gram(messages[piece][0])
                 values.append(piece.jacobian.precision(gram, features))
             elif isinstance(piece, Quadratic):
-                values.append(piece.precision_values(features, weights))
+                values.append(piece.precision_values(features, weights, known))
+        if messages or self.coupled or self.gated:
+            factorisation, stacked = self._factorised(values)
+        else:
+            if self._fixed is None or not all(map(_equal, values, self._fixed[0])):
+                self._fixed = values, *self._factorised(values)
+            _, factorisation, stacked = self._fixed
+        step = factorisation.solve(self.slope(features, weights, messages, known))
+        return Belief(self, features.take(self.columns, axis=0) + step, factorisation, stacked)
+
+    def _factorised(self, values: list[Array]) -> tuple[Any, Array]:
         batch = max((each.shape[1] for each in values), default=1)
         stacked = np.empty((self.positions[0].size, batch))
         for span, each in zip(self.spans.values(), values, strict=True):
             stacked[span] = each
-        factorisation = self.solver.factorise(stacked)
-        step = factorisation.solve(self.slope(features, weights, messages))
-        return Belief(self, features[self.columns] + step, factorisation, stacked)
+        return self.solver.factorise(stacked), stacked
 
-    def slope(self, features: Array, weights: Weights, messages: Messages) -> Array:
-        replaced = {piece.part for piece in messages}
-        known: Values = {}
+    def borrow(self, old: "GaussianBlock") -> None:
+        """Take over what still fits from the block of the same model with other data."""
+        if "solver" not in vars(old) or old.size != self.size:
+            return
+        if [piece.jacobian for piece in old.pieces] == [piece.jacobian for piece in self.pieces]:
+            self.solver, self._fixed = old.solver, old._fixed
+            if old.solver is not None:
+                self.positions = old.positions
+        elif old.solver is not None and all(map(np.array_equal, old.positions, self.positions)):
+            self.solver = old.solver
+
+    def slope(
+        self, features: Array, weights: Weights, messages: Messages, known: Values | None = None
+    ) -> Array:
+        replaced, known = {piece.part for piece in messages}, {} if known is None else known
         parts = [part for part in self.parts if part not in replaced]
         total = gradient(parts, features, weights, self.mask, known)
         for piece, (precision, shift) in messages.items():
             pull = shift - precision * evaluate(piece.predictor, features, known)
             add_gradient(piece.predictor, pull, known, self.mask, total)
-        return np.nan_to_num(total[self.columns], copy=False)
+        own = total.take(self.columns, axis=0)
+        return own if np.isfinite(own).all() else np.nan_to_num(own, copy=False)
 
     def name_of(self, element: int) -> str:
         return self.variables[np.searchsorted(self.ends, element, "right")].name

@@ -104,10 +104,8 @@ class Structure:
             for factorized, solver in previous._solvers.items():
                 if (rewired := solver.rewired(self.scoped)) is not None:
                     self._solvers[factorized] = rewired
-        old, new = previous.gaussian, self.gaussian
-        if old and new and "solver" in vars(old) and old.size == new.size:
-            if all(map(np.array_equal, old.positions, new.positions)):
-                new.solver = old.solver
+        if previous.gaussian and self.gaussian:
+            self.gaussian.borrow(previous.gaussian)
 
     def discrete_solver(self, factorized: bool = False) -> Any:
         """None if there are no discrete elements."""

@@ -403,7 +403,10 @@ def link_interval(total: Expression) -> tuple[ops.Link, Array, Expression, Any, 
     ends: list[Expression] = [Constant(FAR), Constant(FAR)]
     for weight, node in terms:
         active = weight != 0
-        if (active & (count > 0) & ~np.isclose(abs(weight), factor, rtol=1e-13, atol=0)).any():
+        if (
+            count.any()
+            and (active & (count > 0) & (abs(abs(weight) - factor) > 1e-13 * factor)).any()
+        ):
             return None
         flipped = scale(np.sign(weight), node.children[0])  # -F(x) = F(-x) - 1
         ends = [select(active & (count == place), flipped, end) for place, end in enumerate(ends)]

@@ -4,6 +4,7 @@ import numpy as np
 
 from pymc_mbml.arrays import Array
 from pymc_mbml.expressions.nodes import Affine, Expression
+from pymc_mbml.expressions.operations import PRODUCT, SQUARE
 
 Values = dict[Expression, Array]
 
@@ -28,12 +29,35 @@ def _value(node: Expression, features: Array, known: Values) -> Array:
     return result
 
 
+def prepare_gradient(
+    expression: Expression, features: Array, known: Values, variables: int
+) -> None:
+    """Put in `known` the values that `add_gradient` reads, which are fewer than `evaluate`'s."""
+    wanted = {expression}
+    with np.errstate(all="ignore"):
+        for node in reversed(expression.nodes):
+            if node not in wanted or node in known:
+                continue
+            operation = getattr(node, "operation", None)
+            reading = [child for child in node.children if child.variables & variables]
+            if operation is PRODUCT and len(reading) == 1:
+                _value(node.children[node.children[0] is reading[0]], features, known)
+                wanted.update(reading)
+            elif operation is PRODUCT or operation is SQUARE:
+                for child in node.children:
+                    _value(child, features, known)
+            elif operation is None:
+                wanted.update(reading)
+            else:
+                _value(node, features, known)
+
+
 def add_gradient(
     expression: Expression, weights: Array, known: Values, variables: int, total: Array
 ) -> None:
     """Add the gradient of `sum(weights * expression)` to `total`, which is shaped like features.
 
-    `known` comes from `evaluate`. Only the rows of `variables` are complete.
+    `known` comes from `evaluate` or `prepare_gradient`. Only `variables` get all theirs.
     """
     slopes = {expression: weights}
     with np.errstate(all="ignore"):

@@ -11,7 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from pymc_mbml.arrays import Array, Sparse, mixed, row_numbers, selection, with_data
+from pymc_mbml.arrays import (
+    Array,
+    Sparse,
+    mixed,
+    row_length,
+    row_numbers,
+    rows_of,
+    selection,
+    with_data,
+)
 from pymc_mbml.expressions.operations import Operation, Range, weighted
 from pymc_mbml.expressions.space import Space
 
@@ -122,6 +131,7 @@ class LinearMap:
 
     def __init__(self, matrix: Sparse) -> None:
         self.matrix = matrix
+        self.derived: dict[Any, Any] = {}  # what later layers work out and keep
 
     @cached_property
     def columns(self) -> Array:
@@ -143,13 +153,28 @@ class LinearMap:
     def transposed(self) -> Sparse:
         return self.matrix.T
 
+    @cached_property
+    def picks(self) -> tuple[Array, Array] | None:
+        """If each row has one entry: their columns, and their values unless all are 1."""
+        if row_length(self.matrix) != 1:
+            return None
+        data = self.matrix.data
+        return self.matrix.indices.astype(np.intp), None if (data == 1).all() else data[:, None]
+
     def times(self, vectors: Array) -> Array:
+        if self.picks is not None:
+            result = vectors.take(self.picks[0], axis=0, mode="clip")
+            if self.picks[1] is not None:
+                result *= self.picks[1]
+            return result
         return self.matrix @ vectors if self.dense is None else self.dense @ vectors[self.columns]
 
     def add_transposed(self, vectors: Array, total: Array) -> None:
-        if vectors.shape[0] != self.matrix.shape[0]:
-            vectors = np.broadcast_to(vectors, (self.matrix.shape[0], vectors.shape[1]))
-        if self.dense is None:
+        rows = self.matrix.shape[0]
+        if vectors.shape[0] != rows:
+            vectors = np.broadcast_to(vectors, (rows, vectors.shape[1]))
+        thin = vectors.shape[1] == 1 and rows > 2_000 and self.matrix.nnz < 2 * rows
+        if thin or self.dense is None:
             total += self.transposed @ vectors
         else:
             total[self.columns] += self.dense.T @ vectors
@@ -164,8 +189,11 @@ class Affine(Expression):
 
     @cached_property
     def variables(self) -> int:
-        owners = self.space.owner[self.linear.columns]
-        return sum(1 << int(number) for number in np.flatnonzero(np.bincount(owners)))
+        derived = self.linear.derived
+        if "variables" not in derived:
+            owners = np.bincount(self.space.owner.take(self.linear.columns)).nonzero()[0]
+            derived["variables"] = sum(1 << number for number in owners.tolist())
+        return derived["variables"]
 
     @cached_property
     def counts(self) -> Array:
@@ -182,13 +210,14 @@ class Affine(Expression):
 
     def value(self, features: Array, children: list[Array]) -> Array:
         result = self.linear.times(features)
-        result += self.offset[:, None]
+        if self.offset.size > 1 or self.offset[0]:
+            result += self.offset[:, None]
         return result
 
     def taken(self, index: Array, children: Callable[[Expression], Expression]) -> Expression:
         if self.matrix.nnz == self.size and self.counts.all():
-            matrix = selection(self.matrix.indices[index], self.space.size)
-            matrix.data = self.matrix.data[index]
+            columns, data = self.matrix.indices.take(index), self.matrix.data.take(index)
+            matrix = rows_of(data[:, None], columns[:, None], self.space.size)
         else:
             matrix = self.matrix[index]
         return affine(self.space, matrix, _picked(self.offset, index))
@@ -225,10 +254,17 @@ class Sum(Expression):
         return total
 
     def value(self, features: Array, children: list[Array]) -> Array:
-        total = children[0]
+        total = None if self._has_no_base else children[0]
         for (weight, _), child in zip(self.terms, children[1:], strict=True):
-            total = total + weighted(weight[:, None], child)
+            is_one = weight.size == 1 and weight[0] == 1
+            term = child if is_one else weighted(weight[:, None], child)
+            total = term if total is None else total + term
         return total
+
+    @cached_property
+    def _has_no_base(self) -> bool:
+        base = self.base
+        return bool(self.terms) and base.size == 1 and not (base.variables or base.offset[0])
 
     def pull_back(self, position: int, slope: Array, value: Array, children: list[Array]) -> Array:
         return slope * self.terms[position - 1][0][:, None] if position else slope

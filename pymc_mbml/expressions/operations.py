@@ -55,6 +55,8 @@ def _between(lower: float, upper: float) -> Range:
 
 def weighted(weight: Array, value: Array) -> Array:
     """A product in which a zero weight removes even an infinite or undefined value."""
+    if weight.size == 1 and weight.item():
+        return weight * value
     with np.errstate(invalid="ignore"):
         product = weight * value
         if np.isnan(product.sum()):

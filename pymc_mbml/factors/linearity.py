@@ -115,9 +115,11 @@ class Jacobian:
 def jacobian(expression: Expression, variables: int, columns: Array) -> Jacobian:
     """The coefficients of the features `columns`, which are the values of `variables`."""
     if isinstance(expression, Affine):
-        matrix = expression.matrix
-        restricted = matrix if columns.size == matrix.shape[1] else matrix[:, columns]
-        return Jacobian(restricted, np.arange(columns.size))
+        matrix, derived = expression.matrix, expression.linear.derived
+        if (key := ("jacobian", variables)) not in derived:
+            restricted = matrix if columns.size == matrix.shape[1] else matrix[:, columns]
+            derived[key] = Jacobian(restricted, np.arange(columns.size))
+        return derived[key]
 
     def inner(node: Expression, size: int) -> Jacobian:
         found = jacobian(node, variables, columns)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_mbml.arrays import Array
 from pymc_mbml.expressions import linear
-from pymc_mbml.expressions.evaluation import Values, add_gradient, evaluate
+from pymc_mbml.expressions.evaluation import Values, add_gradient, evaluate, prepare_gradient
 from pymc_mbml.expressions.nodes import Expression, Opaque
 from pymc_mbml.graph import Factor, weighted_total
 
@@ -100,6 +100,6 @@ def gradient(
         if part.expression.children:
             if not part.differentiable:
                 continue
-            evaluate(part.expression, features, known)
+            prepare_gradient(part.expression, features, known, variables)
         add_gradient(part.expression, part.weights(weights), known, variables, total)
     return total

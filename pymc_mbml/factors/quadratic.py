@@ -1,4 +1,4 @@
-"""Terms of the form -precision * predictor**2 / 2, with a predictor that is linear in a Gaussian."""
+"""Terms of the form -precision * predictor**2 / 2, with a predictor linear in a Gaussian."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_mbml.arrays import Array, Sparse
 from pymc_mbml.expressions import algebra, linear
-from pymc_mbml.expressions.evaluation import evaluate
+from pymc_mbml.expressions.evaluation import Values, evaluate
 from pymc_mbml.expressions.nodes import Expression, Mapped, Sum
 from pymc_mbml.expressions.operations import PRODUCT, SQUARE
 from pymc_mbml.factors.linearity import Jacobian, is_linear, jacobian
@@ -26,8 +26,11 @@ class Quadratic:
     jacobian: Jacobian
     whole: bool
 
-    def row_precisions(self, features: Array, weights: Weights) -> Array:
-        return self.precision.weights(weights) * evaluate(self.precision.expression, features)
+    def row_precisions(
+        self, features: Array, weights: Weights, known: Values | None = None
+    ) -> Array:
+        each = evaluate(self.precision.expression, features, known)
+        return self.precision.weights(weights) * each
 
     @cached_property
     def _grouped(self) -> tuple[Sparse, Expression] | None:
@@ -45,10 +48,12 @@ class Quadratic:
         matrix = self.jacobian.design.grouped(group, first.size, counts)
         return matrix, linear.take(precision, first)
 
-    def precision_values(self, features: Array, weights: Weights) -> Array:
+    def precision_values(
+        self, features: Array, weights: Weights, known: Values | None = None
+    ) -> Array:
         """What it adds to the Gaussian's precision matrix, at `jacobian.positions`."""
         if self._grouped is None:
-            gram = self.jacobian.design.gram(self.row_precisions(features, weights))
+            gram = self.jacobian.design.gram(self.row_precisions(features, weights, known))
         else:
             gram, distinct = self._grouped
             gram = gram if distinct is linear.ONE else gram @ evaluate(distinct, features)

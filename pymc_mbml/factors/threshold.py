@@ -60,4 +60,4 @@ class Threshold:
             above, below = _density_over(upper, log_mass), _density_over(lower, log_mass)
             pull = above - below
             squeeze = pull**2 + upper * above + lower * below
-        return log_mass + self.constant, pull * rate, np.clip(squeeze, 0, 1 - 1e-12) * rate**2
+        return log_mass + self.constant, pull * rate, squeeze.clip(0, 1 - 1e-12) * rate**2

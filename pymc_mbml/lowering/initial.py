@@ -110,7 +110,8 @@ def prior_draws(
     for rv in variables:
         drawn = None
         name = distribution_name(rv)
-        if name == "MixtureRV" or (isinstance(rv.owner.op, RandomVariable) and name != "CustomDist"):
+        is_plain = isinstance(rv.owner.op, RandomVariable) and name != "CustomDist"
+        if is_plain or name == "MixtureRV":
             try:
                 drawn = evaluator(rv)
             except (NotImplementedError, ValueError, np.linalg.LinAlgError):

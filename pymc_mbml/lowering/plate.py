@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from pymc_mbml import limits
 from pymc_mbml.arrays import Array, renumbered
+from pymc_mbml.expressions.evaluation import evaluate
 from pymc_mbml.expressions.linear import take
 from pymc_mbml.expressions.nodes import Constant, Expression
 
@@ -68,6 +70,8 @@ class Plate:
             return self.pool
         return take(self.pool, (kinds[:, None] * self.states + states).ravel())
 
+
+_PRUNED: WeakKeyDictionary[Plate, Plate | None] = WeakKeyDictionary()
 
 Tensor = Any  # a Plate, or a NumPy array where nothing latent is read
 
@@ -172,7 +176,7 @@ def elementwise(function: Callable[..., Expression], *tensors: Tensor) -> Tensor
     plates = [plate_of(tensor) for tensor in tensors]
     kind, kinds, members = _joint_kinds(plates, len(shape))
     ports, sizes, places = _joint_ports(plates, len(shape))
-    if len(ports) > 1 and (prod(sizes) > 256 or kinds * prod(sizes) > 2**16):
+    if len(ports) > 1 and (prod(sizes) > 256 or kinds * prod(sizes) > 2**12):
         plates = [pruned(plate) for plate in plates]
         ports, sizes, places = _joint_ports(plates, len(shape))
     states = prod(sizes)
@@ -195,6 +199,32 @@ def pruned(plate: Plate) -> Plate:
     """The same plate with the ports that each element really reads, packed into few slots."""
     if not plate.ports:
         return plate
+    if plate not in _PRUNED:
+        found = plate if _plainly_reads_its_port(plate) else _pruned(plate)
+        _PRUNED[plate] = None if found is plate else found
+    return _PRUNED[plate] or plate
+
+
+def _plainly_reads_its_port(plate: Plate) -> bool:
+    """For a long pool, values at one point are much cheaper than fingerprints."""
+    pool = plate.pool
+    if len(plate.ports) > 1 or plate.states < 2 or pool.size < 10_000 or not pool.variables:
+        return False
+    if not pool.smooth:
+        return False
+    values = evaluate(pool, pool.space.probe).reshape(plate.kinds, -1)
+    return bool(((values[:, 0] < values[:, -1]) | (values[:, 0] > values[:, -1])).all())
+
+
+def _is_packed(plate: Plate, reads: Array) -> bool:
+    """Whether the unread ports come last and are marked already."""
+    if not (reads[:, -1].any() and (reads[:, :-1] >= reads[:, 1:]).all()):
+        return False
+    slots = zip(reads.T, plate.ports, strict=True)
+    return all(read.all() or (read[plate.kind] | (port < 0)).all() for read, port in slots)
+
+
+def _pruned(plate: Plate) -> Plate:
     hashes = np.broadcast_to(plate.pool.fingerprint, plate.kinds * plate.states)
     hashes = hashes.reshape(plate.kinds, *plate.sizes)
     reads = np.stack(
@@ -204,7 +234,7 @@ def pruned(plate: Plate) -> Plate:
         ],
         axis=1,
     )
-    if reads.all():
+    if reads.all() or _is_packed(plate, reads):
         return plate
     ports, sizes, strides, old_strides = [], [], [], strides_of(plate.sizes)
     for size in dict.fromkeys(plate.sizes):

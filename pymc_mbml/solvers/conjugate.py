@@ -42,10 +42,6 @@ class Family(ABC):
         gap = (self.increments(first - second) * self.expected(first)).sum(axis=0)
         return gap - self.log_normaliser(first) + self.log_normaliser(second)
 
-    def log_expectation(self, parameters: Array, increments: Array, single: bool) -> Array:
-        """The log mean of a message. `single` says that each adds one count to one parameter."""
-        return self.log_normaliser(parameters + increments) - self.log_normaliser(parameters)
-
     @abstractmethod
     def columns(self, segment: Segment) -> Array:
         """The features that are a variable's statistics, as (width, units)."""
@@ -94,11 +90,6 @@ class DirichletFamily(Family):
 
     def log_normaliser(self, parameters: Array) -> Array:
         return special.gammaln(parameters).sum(axis=0) - special.gammaln(parameters.sum(axis=0))
-
-    def log_expectation(self, parameters: Array, increments: Array, single: bool) -> Array:
-        if single:
-            return np.log(np.einsum("ij,ij->j", parameters, increments) / parameters.sum(axis=0))
-        return super().log_expectation(parameters, increments, single)
 
     def expected(self, parameters: Array) -> Array:
         return special.digamma(parameters) - special.digamma(parameters.sum(axis=0))

@@ -54,11 +54,9 @@ def test_matching_its_own_moments_changes_nothing(family):
     assert matched == pytest.approx(parameters)
 
 
-def test_dirichlet_entropy_and_single_counts():
-    parameters, count = np.array([[0.5], [2.0], [3.5]]), np.array([[0.0], [1.0], [0.0]])
+def test_dirichlet_entropy():
+    parameters = np.array([[0.5], [2.0], [3.5]])
     assert DIRICHLET.entropy(parameters) == pytest.approx(stats.dirichlet([0.5, 2, 3.5]).entropy())
-    for single in True, False:
-        assert DIRICHLET.log_expectation(parameters, count, single) == pytest.approx(np.log(2 / 6))
 
 
 @pytest.mark.parametrize("shape", [1e-8, 0.01, 0.6])

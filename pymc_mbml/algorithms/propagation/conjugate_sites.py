@@ -4,32 +4,47 @@ In each outcome a row adds some counts to a unit, so the tilted distribution is 
 the family. The message is the member with the mixture's mean and variance, over the cavity.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from pymc_mbml.algorithms.propagation.links import Chunk, Links
 from pymc_mbml.algorithms.propagation.updates import Damped
-from pymc_mbml.arrays import Array, renumbered, summed_by
+from pymc_mbml.arrays import Array, renumbered, row_numbers, summed_by
 from pymc_mbml.blocks.conjugate import ConjugateBlock
 from pymc_mbml.factors.part import Part
+from pymc_mbml.solvers.conjugate import DirichletFamily
+
+
+def conjugate_sites(block: ConjugateBlock, part: Part) -> "ConjugateSites":
+    width, units = block.columns.shape
+    matrix = part.expression.matrix  # type: ignore[attr-defined]
+    place = np.full(matrix.shape[1], -1)
+    place[block.columns.ravel()] = np.arange(block.columns.size)
+    own = place[matrix.indices] >= 0
+    statistic, unit = np.divmod(place[matrix.indices[own]], units)
+    codes = part.positions[row_numbers(matrix)[own]].astype(np.int64) * units + unit
+    codes, item = renumbered(codes, part.factor.expression.size * units)
+    items, data = np.divmod(codes, units), matrix.data[own]
+    if isinstance(block.family, DirichletFamily) and item.size == codes.size and (data == 1).all():
+        counted = np.empty_like(statistic)
+        counted[item] = statistic
+        return CountSites(block, part, *items, counted)
+    natural = summed_by(statistic * codes.size + item, data, width * codes.size)
+    return ConjugateSites(block, part, *items, block.family.increments(natural.reshape(width, -1)))
 
 
 class ConjugateSites:
-    def __init__(self, block: ConjugateBlock, part: Part) -> None:
+    """The last axis of `increments` runs over the items, as `entries` and `units` do."""
+
+    def __init__(
+        self, block: ConjugateBlock, part: Part, entries: Array, units: Array, increments: Array
+    ) -> None:
         self.block, self.factor, self.family = block, part.factor, block.family
-        width, self.units = block.columns.shape
-        matrix = part.expression.matrix[:, block.columns.ravel()].tocoo()  # type: ignore[attr-defined]
-        statistic, unit = np.divmod(matrix.col, self.units)
-        codes = part.positions[matrix.row].astype(np.int64) * self.units + unit
-        codes, item = renumbered(codes, part.factor.expression.size * self.units)
-        natural = summed_by(statistic * codes.size + item, matrix.data, width * codes.size)
-        self.increments = self.family.increments(natural.reshape(width, -1))
-        self.single = bool(
-            np.isin(self.increments, (0, 1)).all() and (self.increments.sum(axis=0) == 1).all()
-        )
-        entries, units = np.divmod(codes, self.units)
-        self.links = Links(part.factor, entries, units)
+        self.width, self.units = block.columns.shape
+        self.increments, self.links = increments, Links(part.factor, entries, units)
         self.unit = units[self.links.leader]
-        self.messages = Damped(np.zeros((width, self.unit.size)))
+        self.messages = Damped(np.zeros((self.width, self.unit.size)))
 
     def total(self) -> Array:
         """What all the messages add to the block's parameters."""
@@ -48,32 +63,43 @@ class ConjugateSites:
     def _increments(self, chunk: Chunk) -> Array:
         return self.increments.take(self.links.item[chunk.uses], axis=1)
 
+    def _log_masses(self, chunk: Chunk, cavity: Array) -> Array:
+        after = self.family.log_normaliser(chunk.at_uses(cavity) + self._increments(chunk))
+        return after - chunk.at_uses(self.family.log_normaliser(cavity))
+
+    def _expected_increments(self, chunk: Chunk, share: Array) -> Array:
+        return chunk.by_link(share * self._increments(chunk))
+
+    def _matched(self, chunk: Chunk, cavity: Array, share: Array) -> Array:
+        """The parameters that match the tilted distributions."""
+        family = self.family
+        mean, variance = family.matched_moments(cavity)
+        shift, own_variance = family.matched_moments(
+            chunk.at_uses(cavity) + self._increments(chunk)
+        )
+        shift -= chunk.at_uses(mean)
+        own_variance += _dot(shift, shift) - chunk.at_uses(variance)
+        shift = chunk.by_link(share * shift)
+        variance += chunk.by_link(share * own_variance) - _dot(shift, shift)
+        return family.from_matched_moments(mean + shift, variance)
+
     def add_to_table(self, table: Array, parameters: Array) -> None:
         for chunk in self.links.chunks():
-            cavity = chunk.at_uses(self._cavity(parameters, chunk)[0])
-            log_mass = self.family.log_expectation(cavity, self._increments(chunk), self.single)
-            self.links.add_to(table, chunk.uses, log_mass)
+            cavity = self._cavity(parameters, chunk)[0]
+            self.links.add_to(table, chunk.uses, self._log_masses(chunk, cavity))
 
     def start(self, probabilities: Array) -> None:
         """Begin from the variational messages."""
         for chunk in self.links.chunks():
             share = probabilities.reshape(-1)[self.links.slot[chunk.uses]]
-            self.messages.values[:, chunk.links] = chunk.by_link(share * self._increments(chunk))
+            self.messages.values[:, chunk.links] = self._expected_increments(chunk, share)
 
     def update(self, probabilities: Array, parameters: Array, step: float) -> None:
-        family, proposed = self.family, np.empty_like(self.messages.values)
+        proposed, probabilities = np.empty_like(self.messages.values), probabilities.reshape(-1)
         for chunk in self.links.chunks():
-            share = probabilities.reshape(-1)[self.links.slot[chunk.uses]]
             cavity, improper = self._cavity(parameters, chunk)
-            mean, variance = family.matched_moments(cavity)
-            shift, own_variance = family.matched_moments(
-                chunk.at_uses(cavity) + self._increments(chunk)
-            )
-            shift -= chunk.at_uses(mean)
-            own_variance += np.einsum("ij,ij->j", shift, shift) - chunk.at_uses(variance)
-            shift = chunk.by_link(share * shift)
-            variance += chunk.by_link(share * own_variance) - np.einsum("ij,ij->j", shift, shift)
-            proposed[:, chunk.links] = family.from_matched_moments(mean + shift, variance) - cavity
+            matched = self._matched(chunk, cavity, probabilities.take(self.links.slot[chunk.uses]))
+            np.subtract(matched, cavity, out=proposed[:, chunk.links])
             if improper is not None:
                 proposed[:, chunk.links][:, improper] = np.nan
         self.messages.move(proposed, step)
@@ -85,3 +111,50 @@ class ConjugateSites:
             marginal = parameters[:, self.unit[chunk.links], 0]
             total += self.family.divergence(marginal, self._cavity(parameters, chunk)[0]).sum()
         return total
+
+
+def _dot(a: Array, b: Array) -> Array:
+    return np.einsum("ij,ij->j", a, b)
+
+
+class CountSites(ConjugateSites):
+    """Each item adds one count to a Dirichlet, and `increments` says to which category.
+
+    So the tilted moments depend only on the expected counts, however many outcomes there are.
+    """
+
+    @cached_property
+    def _places(self) -> dict[int, Array]:
+        """Where the count of each use lies among its chunk's parameters."""
+        places = {}
+        for chunk in self.links.chunks():
+            count = chunk.links.stop - chunk.links.start
+            category = self.increments.take(self.links.item[chunk.uses])
+            places[chunk.links.start] = category * count + chunk.at_uses(np.arange(count))
+        return places
+
+    def _log_masses(self, chunk: Chunk, cavity: Array) -> Array:
+        own = cavity.take(self._places[chunk.links.start])
+        own /= chunk.at_uses(cavity.sum(axis=0))
+        return np.log(own, out=own)
+
+    def _expected_increments(self, chunk: Chunk, share: Array) -> Array:
+        size = self.width * (chunk.links.stop - chunk.links.start)
+        return np.bincount(self._places[chunk.links.start], share, size).reshape(self.width, -1)
+
+    def _matched(self, chunk: Chunk, cavity: Array, share: Array) -> Array:
+        # With a total t, a count moves the mean by (e - mean) / (t + 1), where e marks its place.
+        # `moves` is the expected square of that move, and `shift` the square of its expectation.
+        counts, total = self._expected_increments(chunk, share), cavity.sum(axis=0)
+        chance, gain = chunk.by_link(share), 1 / (total + 1)
+        square, overlap = _dot(cavity, cavity) / total**2, _dot(cavity, counts) / total
+        spread = 1 - square
+        outward = 2 * gain * (overlap - chance * square)
+        moves = gain**2 * (chance * (1 + square) - 2 * overlap)
+        shift = gain**2 * (_dot(counts, counts) - chance * (2 * overlap - chance * square))
+        variance = (1 - chance) * spread * gain + (moves - shift)
+        variance += (chance * spread - outward - moves) / (total + 2)
+        matched_total = (spread - outward - shift) / variance - 1
+        counts *= gain * matched_total
+        counts += cavity * ((1 - chance * gain) * matched_total / total)
+        return counts

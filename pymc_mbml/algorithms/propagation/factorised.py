@@ -1,20 +1,21 @@
 """The Gaussian block's side of the loop, with one message from each row to each of its elements."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pymc_mbml.algorithms.propagation.updates import Damped, cavity_of, message_from
-from pymc_mbml.arrays import Array, Sparse, summed_by
+from pymc_mbml.arrays import Array, Sparse, with_data
 from pymc_mbml.blocks.gaussian import GaussianBlock, IndependentBelief, Piece
-from pymc_mbml.expressions.evaluation import evaluate
+from pymc_mbml.expressions.evaluation import Values, evaluate
 from pymc_mbml.factors.part import Weights, gradient
 from pymc_mbml.factors.quadratic import Quadratic, tilted_by_square
 from pymc_mbml.factors.site import Site
 
 BATCH = 8_192
-"""Messages that are updated at once. Later batches see the earlier ones, which speeds convergence."""
+"""Messages updated at once. Later batches see the earlier ones, which speeds convergence."""
 FIRST_PRECISION = 1e-6
 
 
@@ -30,10 +31,14 @@ class Batch:
     offset: Array = 0.0
     likelihood: Any = None
 
+    @cached_property
+    def squares(self) -> Array:
+        return self.coefficients**2
+
     def copies(self, weights: Weights) -> Array:
         """A square takes its rows' count into its precision. A site sends a message for each."""
         if isinstance(self.piece, Quadratic):
-            return 1.0
+            return np.ones(1)
         copies = self.piece.part.weights(weights)[:, 0]
         return copies if copies.size == 1 else copies[self.rows]
 
@@ -73,9 +78,10 @@ class Factorised:
             batches = _batches(piece, matrix, 1 if isinstance(piece, Site) else 2, block.size)
             self.batches += batches
             if isinstance(piece, Quadratic):
-                self.lone[piece] = (
-                    matrix.power(2).multiply((np.diff(matrix.indptr) == 1)[:, None]).T
-                )
+                counts = np.diff(matrix.indptr)
+                self.lone[piece] = with_data(
+                    matrix, matrix.data**2 * (counts == 1).repeat(counts)
+                ).T
                 continue
             offset, likelihood = (
                 evaluate(piece.predictor, at_zero)[:, 0],
@@ -85,6 +91,16 @@ class Factorised:
                 batch.offset, batch.likelihood = offset[batch.rows], likelihood.rows(batch.rows)
         self.natural = np.zeros((2, block.size))
         self.precisions: dict[Piece, Array] = {}
+        self._exact: Array = None  # the share of `natural` that needs no messages
+        self._counted = False
+
+    @property
+    def damped(self) -> list[Damped]:
+        return [batch.messages for batch in self.batches]
+
+    def recount(self) -> None:
+        """Note that the messages have been changed from outside."""
+        self._counted = False
 
     def _at_zero(self, features: Array) -> Array:
         features = features.copy()
@@ -92,40 +108,58 @@ class Factorised:
         return features
 
     def start(self, features: Array, weights: Weights) -> IndependentBelief:
-        self.solve(features, weights)
+        self._read_exact(features, weights)
+        self.natural = self._exact.copy()
+        unbounded = self.natural[0] <= 0
         for batch in self.batches:
-            unbounded = self.natural[0, batch.elements.ravel()] <= 0
-            start = FIRST_PRECISION
-            if isinstance(batch.piece, Quadratic):
-                start = (self.precisions[batch.piece][batch.rows] * batch.coefficients**2).ravel()
-            batch.messages.values[0] = unbounded * start
-        return self.solve(features, weights)
+            batch.messages.values[:] = 0
+            if unbounded.any():
+                start = FIRST_PRECISION
+                if isinstance(batch.piece, Quadratic):
+                    start = (self.precisions[batch.piece][batch.rows] * batch.squares).ravel()
+                batch.messages.values[0] = unbounded[batch.elements.ravel()] * start
+                self._add(batch, batch.messages.values, weights)
+        self._counted = True
+        return self._belief()
 
-    def solve(self, features: Array, weights: Weights) -> IndependentBelief:
+    def _read_exact(self, features: Array, weights: Weights) -> None:
         block, sites = self.block, {site.part for site in self.block.sites}
         parts = [part for part in block.parts if part not in sites]
         shift = gradient(parts, self._at_zero(features), weights, block.mask)[block.columns, 0]
-        self.natural = np.stack([np.zeros(block.size), shift])
+        self._exact = np.stack([np.zeros(block.size), shift])
         for quadratic, squares in self.lone.items():
             self.precisions[quadratic] = quadratic.row_precisions(features, weights)[:, 0]
-            self.natural[0] += squares @ self.precisions[quadratic]
-        for batch in self.batches:
-            self._add(batch, batch.messages.values, weights)
+            self._exact[0] += squares @ self.precisions[quadratic]
+
+    def solve(
+        self, features: Array, weights: Weights, known: Values | None = None
+    ) -> IndependentBelief:
+        if self.block.coupled or self.block.gated:
+            self._read_exact(features, weights)
+            self._counted = False
+        if not self._counted:
+            self.natural, self._counted = self._exact.copy(), True
+            for batch in self.batches:
+                self._add(batch, batch.messages.values, weights)
+        return self._belief()
+
+    def _belief(self) -> IndependentBelief:
         variance = 1 / self.natural[0, :, None]
-        return IndependentBelief(block, self.natural[1, :, None] * variance, variance)
+        return IndependentBelief(self.block, self.natural[1, :, None] * variance, variance)
 
     def _add(self, batch: Batch, messages: Array, weights: Weights) -> None:
         copies = batch.copies(weights)
-        if np.size(copies) > 1 or copies != 1:
+        if copies.size > 1 or copies[0] != 1:
             messages = (messages.reshape(2, *batch.elements.shape) * copies).reshape(2, -1)
-        self.natural += summed_by(batch.elements.ravel(), messages, self.block.size)
+        for total, values in zip(self.natural, messages, strict=True):
+            np.add.at(total, batch.elements.ravel(), values)
 
     def update(self, belief: Any, features: Array, weights: Weights, step: float) -> None:
         for batch in self.batches:
             own = batch.messages.values.reshape(2, *batch.elements.shape)
             precision, shift = self.natural.take(batch.elements, axis=1)
             mean, variance = cavity_of(precision, shift, own)
-            linear, squared = batch.coefficients, batch.coefficients**2
+            linear, squared = batch.coefficients, batch.squares
             centre = np.einsum("ij,ij->j", linear, mean) + batch.offset
             spread = np.einsum("ij,ij->j", squared, variance)
             if batch.likelihood is None:
@@ -136,7 +170,3 @@ class Factorised:
                 _, slope, curvature = batch.likelihood.tilted(centre, spread, (centre, spread))
             proposed = message_from(mean, variance, linear * slope, squared * curvature)
             self._add(batch, batch.messages.move(proposed.reshape(2, -1), step), weights)
-
-    def retreat(self) -> None:
-        for batch in self.batches:
-            batch.messages.retreat()

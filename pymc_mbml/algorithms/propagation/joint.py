@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from pymc_mbml.algorithms.propagation.gaussian_sites import PredictorSites
+from pymc_mbml.algorithms.propagation.updates import Damped
 from pymc_mbml.arrays import Array, summed_by
 from pymc_mbml.blocks.gaussian import GaussianBlock, IndependentBelief, Messages
+from pymc_mbml.expressions.evaluation import Values
 from pymc_mbml.factors.part import Weights
 
 
@@ -35,12 +37,12 @@ class Joint:
         for sites in self.sites:
             sites.update(belief, features, weights, step)
 
-    def retreat(self) -> None:
-        for sender in self.senders:
-            sender.messages.retreat()
+    @property
+    def damped(self) -> list[Damped]:
+        return [sender.messages for sender in self.senders]
 
-    def solve(self, features: Array, weights: Weights) -> Any:
-        belief = self.block.solve(features, weights, self.messages(weights))
+    def solve(self, features: Array, weights: Weights, known: Values | None = None) -> Any:
+        belief = self.block.solve(features, weights, self.messages(weights), known)
         if not self.mean_field or not belief.valid.all():
             return belief
         rows, columns = self.block.positions

@@ -1,6 +1,5 @@
 """Which continuous units the rows of a gated factor reach, and in which of their outcomes."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,7 +39,7 @@ class Chunk:
     link: Array | None
 
     def at_uses(self, values: Array) -> Array:
-        return values if self.link is None else values[..., self.link]
+        return values if self.link is None else values.take(self.link, axis=-1)
 
     def by_link(self, values: Array) -> Array:
         count = self.links.stop - self.links.start
@@ -59,7 +58,7 @@ class Links:
         kind, outcome = np.divmod(entries, factor.outcomes)
         codes = kind * (int(units.max()) + 1) + units
         order = np.argsort(codes, kind="stable")
-        starts = np.r_[True, np.diff(codes[order]) != 0]
+        starts = np.diff(codes[order], prepend=-1) != 0
         row, place, _ = _expanded(kind[order], factor)
         self.item = order[place]
         self.slot = outcome[self.item] * factor.kind.size + row
@@ -67,19 +66,17 @@ class Links:
         if not starts.all():
             self.link, self.leader = np.cumsum(starts[place]) - 1, self.item[starts[place]]
         self.size = factor.outcomes * factor.kind.size
-        self._slots_differ = np.bincount(entries).max() == 1
+        self._chunks = [self._chunk(start) for start in range(0, self.leader.size, CHUNK)]
 
-    def chunks(self) -> Iterator[Chunk]:
-        for start in range(0, self.leader.size, CHUNK):
-            links = slice(start, min(start + CHUNK, self.leader.size))
-            if self.link is None:
-                yield Chunk(links, links, None)
-            else:
-                uses = slice(*np.searchsorted(self.link, [links.start, links.stop]))
-                yield Chunk(links, uses, self.link[uses] - start)
+    def chunks(self) -> list[Chunk]:
+        return self._chunks
+
+    def _chunk(self, start: int) -> Chunk:
+        links = slice(start, min(start + CHUNK, self.leader.size))
+        if self.link is None:
+            return Chunk(links, links, None)
+        uses = slice(*np.searchsorted(self.link, [links.start, links.stop]))
+        return Chunk(links, uses, self.link[uses] - start)
 
     def add_to(self, table: Array, uses: slice, values: Array) -> None:
-        if self._slots_differ:
-            table.reshape(-1)[self.slot[uses]] += values
-        else:
-            np.add.at(table.reshape(-1), self.slot[uses], values)
+        np.add.at(table.reshape(-1), self.slot[uses], values)

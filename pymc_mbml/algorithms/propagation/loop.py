@@ -10,14 +10,15 @@ import numpy as np
 
 from pymc_mbml.algorithms.collapse import Solutions
 from pymc_mbml.algorithms.exact import origin
-from pymc_mbml.algorithms.propagation.conjugate_sites import ConjugateSites
+from pymc_mbml.algorithms.propagation.conjugate_sites import ConjugateSites, conjugate_sites
 from pymc_mbml.algorithms.propagation.factorised import Factorised
 from pymc_mbml.algorithms.propagation.gaussian_sites import GatedSquares
 from pymc_mbml.algorithms.propagation.joint import Joint
+from pymc_mbml.algorithms.propagation.updates import Damped
 from pymc_mbml.arrays import Array, floored, is_impossible
 from pymc_mbml.blocks.conjugate import ConjugateBlock
 from pymc_mbml.blocks.structure import Structure
-from pymc_mbml.expressions.evaluation import add_gradient, evaluate
+from pymc_mbml.expressions.evaluation import Values, add_gradient, evaluate, prepare_gradient
 from pymc_mbml.factors.part import Part, Weights, gradient
 from pymc_mbml.graph import Factor, weighted_total
 
@@ -41,10 +42,14 @@ class Propagation:
         for part in structure.parts:
             self.parts[part.factor].append(part)
         self.weights: Weights = dict(structure.fixed_weights)
+        self.linked: set[ConjugateBlock] = set()
         self._variances: dict[Any, Array] = {}
+        self._known: Values = {}  # at the present features
+        self._fixed_tables: dict[Factor, Array] = {}
+        self._fixed_parameters: dict[ConjugateBlock, Array] = {}
 
     def start(self, seeds: Weights | None = None) -> None:
-        """Begin from the priors and the ungated data, with the rows `seeds` of the gated factors."""
+        """Begin from the priors and the ungated data, with the rows `seeds` of gated factors."""
         structure = self.structure
         for last in False, True:
             self.weights |= seeds or {f: self._data_free_counts(f, last) for f in structure.scoped}
@@ -64,24 +69,31 @@ class Propagation:
     def _first_beliefs(self) -> bool:
         """Precisions start at one, since their priors may be far too vague to start from."""
         self.beliefs = beliefs = Solutions(origin(self.structure))
+        self._known = {}
         for block in self.structure.conjugates:
             if block.coupled and block.family.signs.size > 1:
                 beliefs.features[block.columns[0]], beliefs.features[block.columns[1]] = 0, 1
         return self.side is None or self._accept(self.side.start(beliefs.features, self.weights))
 
     def _accept(self, belief: Any) -> bool:
-        if belief.valid.all() or self.beliefs.gaussian is None:
+        valid = bool(belief.valid.all())
+        if valid or self.beliefs.gaussian is None:
             self.beliefs.gaussian, self._variances = belief, {}
-        if belief.valid.all():
-            self.beliefs.features[belief.block.columns] = belief.mean
-        return bool(belief.valid.all())
+        if valid:
+            self._write(belief.block, belief.mean)
+        return valid
+
+    def _write(self, block: Any, statistics: Array) -> None:
+        self.beliefs.features[block.columns] = statistics
+        self._known = {n: v for n, v in self._known.items() if not n.variables & block.mask}
 
     def add_sites(self) -> None:
         """Turn to expectation propagation, from the present beliefs."""
         for block in self.structure.conjugates:
             gated = [part for part in block.parts if part.factor.scope]
             if not block.coupled and not any(part.expression.children for part in gated):
-                self.conjugate_sites += [ConjugateSites(block, part) for part in gated]
+                self.conjugate_sites += [conjugate_sites(block, part) for part in gated]
+        self.linked = {sites.block for sites in self.conjugate_sites}
         if isinstance(self.side, Joint):
             for factor in self.structure.scoped:
                 squares = [
@@ -96,8 +108,10 @@ class Propagation:
                 sites.start(self._probabilities(sites.factor))
 
     @property
-    def linked(self) -> set[ConjugateBlock]:
-        return {sites.block for sites in self.conjugate_sites}
+    def messages(self) -> list[Damped]:
+        """Those of all the sites."""
+        own = [sites.messages for sites in self.conjugate_sites]
+        return own + (self.side.damped if self.side else [])
 
     def _probabilities(self, factor: Factor) -> Array:
         return self.beliefs.discrete.outcome_probabilities(self.structure.scoped.index(factor))
@@ -110,7 +124,8 @@ class Propagation:
 
     def expected(self, factor: Factor, features: Array) -> Array:
         """The expected log density of each entry, less what the sites on its rows stand for."""
-        table, known = np.zeros(factor.expression.size), {}  # type: ignore[var-annotated]
+        table = np.zeros(factor.expression.size)
+        known = self._known if features is self.beliefs.features else {}
         replaced = {q.part for squares in self.gated_squares for q in squares.quadratics}
         masses = {s.site.part: s.log_mass for s in getattr(self.side, "sites", [])}
         for part in self.parts[factor]:
@@ -136,13 +151,17 @@ class Propagation:
     def tables(self) -> list[Array]:
         """The messages to the discrete elements."""
         beliefs, tables = self.beliefs, []
-        features = beliefs.features.copy()
+        features = beliefs.features.copy() if self.linked else beliefs.features
         for block in self.linked:
             features[block.columns] = 0
+        heard = self._unlinked_variables()
         for factor in self.structure.scoped:
-            table = self.expected(factor, features)
             conjugate = [sites for sites in self.conjugate_sites if sites.factor is factor]
             squares = [sites for sites in self.gated_squares if sites.factor is factor]
+            if (table := self._fixed_tables.get(factor)) is None:
+                table = self.expected(factor, features)
+                if not factor.expression.variables & heard:
+                    self._fixed_tables[factor] = table
             if conjugate or squares:
                 table = table.reshape(factor.kinds, -1).T.take(factor.kind, axis=1)[..., None]
             for sites in conjugate:
@@ -175,18 +194,29 @@ class Propagation:
             sites.update(self._probabilities(sites.factor), beliefs.conjugates[sites.block], step)
         for squares in self.gated_squares:
             squares.update(self._probabilities(squares.factor), step)
+        return self.settle()
+
+    def settle(self, moved: bool = False) -> bool:
+        """Bring the blocks up to date with the sites, which back off while any is improper.
+
+        `moved` says that the messages were changed from outside.
+        """
         for _ in range(MOST_RETREATS):
+            if moved and isinstance(self.side, Factorised):
+                self.side.recount()
             if self._solve_blocks():
                 return True
-            for sites in self.conjugate_sites:
-                sites.messages.retreat()
-            if self.side:
-                self.side.retreat()
+            for messages in self.messages:
+                messages.retreat()
+            moved = True
         return False
+
+    def _unlinked_variables(self) -> int:
+        return sum(block.mask for block in self.structure.blocks if block not in self.linked)
 
     def _counts(self) -> Weights:
         """The expected rows in each entry, for the factors that send variational messages."""
-        heard = sum(block.mask for block in self.structure.blocks if block not in self.linked)
+        heard = self._unlinked_variables()
         scoped = enumerate(self.structure.scoped)
         return {
             f: self.beliefs.discrete.counts(i) for i, f in scoped if f.expression.variables & heard
@@ -194,21 +224,29 @@ class Propagation:
 
     def _solve_blocks(self) -> bool:
         beliefs = self.beliefs
-        if self.side and not self._accept(self.side.solve(beliefs.features, self.weights)):
+        side, features = self.side, beliefs.features
+        if side and not self._accept(side.solve(features, self.weights, self._known)):
             return False
         for block in self.structure.conjugates:
             parameters = self._parameters(block)
-            if not (parameters > 0).all():
+            if not parameters.min() > 0:
                 beliefs.conjugates.setdefault(block, parameters)
                 return False
             beliefs.conjugates[block] = parameters
-            beliefs.features[block.columns] = block.family.expected(parameters)
+            self._write(block, block.family.expected(parameters))
         return True
 
     def _parameters(self, block: ConjugateBlock) -> Array:
-        features, known = self.beliefs.features, {}  # type: ignore[var-annotated]
         sites = [each for each in self.conjugate_sites if each.block is block]
-        parts = [part for part in block.parts if not (sites and part.factor.scope)]
+        if not sites:
+            return self._variational_parameters(block, block.parts)
+        if block not in self._fixed_parameters:  # a block with sites is coupled to no other
+            ungated = [part for part in block.parts if not part.factor.scope]
+            self._fixed_parameters[block] = self._variational_parameters(block, ungated)
+        return sum((each.total() for each in sites), self._fixed_parameters[block])
+
+    def _variational_parameters(self, block: ConjugateBlock, parts: list[Part]) -> Array:
+        features, known = self.beliefs.features, self._known
         slope = gradient(parts, features, self.weights, block.mask, known)
         for quadratic in self.side.block.quadratics if self.side else []:
             precision = quadratic.precision
@@ -216,21 +254,26 @@ class Propagation:
                 spread = (
                     -0.5 * precision.weights(self.weights) * self._predictor_variances(quadratic)
                 )
-                evaluate(precision.expression, features, known)
+                prepare_gradient(precision.expression, features, known, block.mask)
                 add_gradient(precision.expression, spread, known, block.mask, slope)
-        return block.family.parameters(slope[block.columns]) + sum(each.total() for each in sites)
+        return block.family.parameters(slope[block.columns])
 
-    def moments(self) -> tuple[Array, Array]:
-        """The means and sds whose settling ends the loop."""
-        pairs = [(np.zeros(0), np.zeros(0))]
+    def moments(self) -> Array:
+        """The means and log sds whose settling ends the loop, as (2, elements)."""
+        means, variances = [np.zeros(0)], [np.zeros(0)]
         for block, parameters in self.beliefs.conjugates.items():
             mean, variance = block.family.matched_moments(parameters)
-            shares = mean * (1 - mean) / (mean * (1 - mean)).sum(axis=0) if len(mean) > 1 else 1
-            pairs.append((mean.ravel(), (shares * variance[None]).ravel()))
+            if len(mean) > 1:
+                shares = mean * (1 - mean)
+                variance = shares * (variance / shares.sum(axis=0))
+            means.append(mean.ravel())
+            variances.append(variance.ravel())
         if (belief := self.beliefs.gaussian) is not None:
-            pairs.append((belief.mean[:, 0], belief.variances()[:, 0]))
-        mean, variance = np.hstack(pairs)
-        return mean, np.sqrt(np.fmax(variance, 1e-300))
+            means.append(belief.mean[:, 0])
+            variances.append(belief.variances()[:, 0])
+        moments = np.concatenate(means + variances).reshape(2, -1)
+        moments[1] = 0.5 * np.log(np.fmax(moments[1], 1e-300))
+        return moments
 
     def objective(self) -> float:
         """The estimate of the log evidence, which without sites is the variational lower bound.

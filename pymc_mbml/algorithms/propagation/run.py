@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from pymc_mbml.algorithms.propagation.acceleration import Acceleration
 from pymc_mbml.algorithms.propagation.factorised import Factorised
 from pymc_mbml.algorithms.propagation.loop import Propagation
 from pymc_mbml.algorithms.solved import Solved
@@ -17,6 +18,15 @@ from pymc_mbml.factors.part import Weights
 RESTARTS = 4
 FIRST_SWEEPS = 15
 SHORTEST_STEP = 0.03
+SLOW_RATE = 0.3
+"""The ratio of one change to the last from which leaps repay their cost."""
+NEARLY_LINEAR = 0.6
+"""The change, in sds, below which a sweep is trusted to be close to linear."""
+LONGEST_LEAP = 2.0
+"""In sds."""
+MOST_SETBACKS = 4
+PATIENCE = 10
+"""Whole steps without progress, after which steps are shortened for good."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +35,7 @@ class Settings:
 
     variational: bool = False
     factorized: bool = False
-    tolerance: float = 0.005
+    tolerance: float = 0.01
     max_iterations: int = 1000
     on_sweep: Callable[[Propagation], None] | None = None
 
@@ -47,15 +57,17 @@ def obstacle(structure: Structure, settings: Settings) -> str | None:
             return f"the density of {names[0]} is not conjugate to {names[1]}"
         for block in structure.conjugates:
             if block.coupled & gaussian.mask and block.mask & site.part.variables:
-                return f"the density of {names[0]} multiplies a function of {names[1]} by another variable"
+                return (
+                    f"the density of {names[0]} multiplies a term in {names[1]} by another variable"
+                )
         if site.part.factor.scope and (settings.factorized or gaussian.solver is None):
             return f"{names[0]} needs {names[1]} as a joint Gaussian"
-    if (
-        settings.variational or not all(q.whole for q in gaussian.quadratics)
-    ) and gaussian.solver is None:
-        return f"{quoted([v.name for v in gaussian.variables])} is too large for a joint Gaussian"
-    if settings.factorized and not all(quadratic.whole for quadratic in gaussian.quadratics):
-        return f"a product of elements of {quoted([v.name for v in gaussian.variables])} has no factorised form"
+    whole = all(quadratic.whole for quadratic in gaussian.quadratics)
+    members = quoted([variable.name for variable in gaussian.variables])
+    if (settings.variational or not whole) and gaussian.solver is None:
+        return f"{members} is too large for a joint Gaussian"
+    if settings.factorized and not whole:
+        return f"a product of elements of {members} has no factorised form"
     return None
 
 
@@ -110,7 +122,7 @@ def _starves_an_outcome(loop: Propagation) -> bool:
 
 
 def _is_symmetric(loop: Propagation) -> bool:
-    """Whether two outcomes of some data read different variables, yet look alike from the priors."""
+    """Whether two outcomes of some data read different variables, yet look alike a priori."""
     features = loop.beliefs.features
     for factor in loop.structure.scoped:
         if factor.sources[0].is_data and factor.expression.variables and factor.outcomes > 1:
@@ -120,6 +132,8 @@ def _is_symmetric(loop: Propagation) -> bool:
             signature = np.cos(kinds) @ (table - table[:1])
             ranked = np.argsort(signature)
             close = np.diff(signature[ranked]) <= 1e-9 * (1 + abs(table).sum())
+            if not close.any():
+                continue
             hashes = factor.expression.fingerprint.reshape(factor.kinds, -1)[kinds][:, ranked]
             if (close & (hashes[:, 1:] != hashes[:, :-1]).any(axis=0)).any():
                 return True
@@ -134,7 +148,7 @@ def _seeds(structure: Structure, rng: np.random.Generator) -> Weights:
         assert factor.scope is not None
         owner = factor.scope.ports.max(axis=0)
         owners = np.unique(owner)
-        # Scattered tables, such as those of words or of raters, need many rows to tell states apart.
+        # Scattered tables, such as those of words or raters, need many rows to tell states apart.
         reach = factor.expression.variables and max(
             segment.size for segment in structure.graph.space.within(factor.expression.variables)
         )
@@ -148,7 +162,9 @@ def _seeds(structure: Structure, rng: np.random.Generator) -> Weights:
 def _iterate(loop: Propagation, settings: Settings) -> tuple[bool, int, list[float]]:
     """Sweep until the beliefs settle. Returns whether they did, the sweeps, and the bounds."""
     step, rate, bounds = 1.0, 0.5, []
-    (mean, sd), last = loop.moments(), np.zeros(1)
+    position, last, last_size = loop.moments(), np.zeros(1), np.inf
+    echo, longest, least, stalled = 0.0, 1.0, np.inf, 0
+    leaps = _Leaps(loop, allowed=not settings.variational)
     for iteration in range(1, settings.max_iterations + 1):
         if settings.variational and loop.solver:
             loop.solve_discrete()
@@ -159,22 +175,74 @@ def _iterate(loop: Propagation, settings: Settings) -> tuple[bool, int, list[flo
             bounds.append(loop.objective())
         if settings.on_sweep:
             settings.on_sweep(loop)
-        new_mean, new_sd = loop.moments()
-        change: Array = np.r_[(new_mean - mean) / new_sd, np.log(new_sd / sd)] / step
-        mean, sd, size = new_mean, new_sd, abs(change).max(initial=0)
-        if iteration > 1 and size:
+        position, before = loop.moments(), position
+        change = _in_sds(position, before) / step
+        size, last_step = abs(change).max(initial=0), step
+        if iteration > 1 and size and not leaps.leapt:
             echo = change @ last / (last @ last)
-            rate = max(echo, size / abs(last).max() if echo > 0 else 0)
+            rate = max(echo, size / last_size if echo > 0 else 0)
             if echo < -0.4 and not settings.variational and iteration > 2:
                 step = max(step / (1 - max(echo, -1.5)) * 1.2, SHORTEST_STEP)
             elif echo > 0.7:
-                step = min(1.0, 1.1 * step)
+                step = min(longest, 1.1 * step)
+        # Messages that circle the fixed point never reverse, and show only by making no progress.
+        least, stalled = (size, 0) if size < least else (least, stalled + 1)
+        if stalled > PATIENCE / step and not settings.variational and echo < 0.98:
+            step = longest = max(step / 2, SHORTEST_STEP)
+            least, stalled = size, 0
         # With a steady rate of convergence, the changes still to come are a geometric series.
         remaining = size * max(step * min(rate, 0.99) / (1 - min(rate, 0.99)), 0.25)
-        if remaining < settings.tolerance and (iteration > 1 or size < 1e-9):
+        if size < 1e-9 or (remaining < settings.tolerance and iteration > 1 and not leaps.leapt):
             return True, iteration, bounds
-        last = change
+        if step != last_step or rate < SLOW_RATE or iteration in (1, settings.max_iterations):
+            leaps.pause()
+        elif (distance := leaps.attempt(change, position)) is not None:
+            if max(distance, size) < settings.tolerance:
+                return True, iteration, bounds
+            position = loop.moments()
+        last, last_size = change, size
     return False, settings.max_iterations, bounds
+
+
+def _in_sds(position: Array, before: Array) -> Array:
+    """The change from some means and log sds to others."""
+    change = position - before
+    change[0] *= np.exp(-position[1])
+    return change.ravel()
+
+
+class _Leaps:
+    """Decides when to trust the acceleration, and gives it up after a few setbacks."""
+
+    def __init__(self, loop: Propagation, allowed: bool) -> None:
+        self.loop, self.acceleration = loop, Acceleration(loop.messages)
+        self.chances = MOST_SETBACKS if allowed and self.acceleration.usable else 0
+        self.leapt, self.least = False, np.inf
+
+    def pause(self) -> None:
+        self.acceleration.forget()
+        self.leapt, self.least = False, np.inf
+
+    def attempt(self, change: Array, position: Array) -> float | None:
+        """Leap if that looks safe, and return how far, in sds."""
+        length = change @ change
+        if not self.chances or abs(change).max() > NEARLY_LINEAR or length > 4 * self.least:
+            self.chances -= self.leapt
+            self.pause()
+            return None
+        self.least, self.leapt = min(self.least, length), False
+        found = self.acceleration.blend(change, position.ravel())
+        if found is None:
+            return None
+        leap = -_in_sds(position, found[1].reshape(2, -1))
+        distance = float(abs(leap).max())
+        # A leap back against the sweeps would head for a point that they flee, such as a saddle.
+        if not (distance < LONGEST_LEAP and leap @ change > -length):
+            return None
+        self.acceleration.leap(found[0])
+        self.loop.settle(moved=True)
+        self.leapt = True
+        return distance
 
 
 class Propagated(Solved):

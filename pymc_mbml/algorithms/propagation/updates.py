@@ -46,10 +46,12 @@ def cavity_of(precision: Array, shift: Array, message: Array) -> tuple[Array, Ar
 
 def message_from(mean: Array, variance: Array, slope: Array, curvature: Array) -> Array:
     """The tilted distribution over the cavity, from the slope and negative curvature of log Z."""
-    gain = 1 / (1 - variance * curvature)
-    message = np.empty((2, *gain.shape))
-    np.multiply(curvature, gain, out=message[0])
-    np.multiply(slope + mean * curvature, gain, out=message[1])
+    kept = 1 - variance * curvature
+    message = np.empty((2, *kept.shape))
+    np.divide(curvature, kept, out=message[0])
+    np.multiply(mean, curvature, out=message[1])
+    message[1] += slope
+    message[1] /= kept
     return message
 
 

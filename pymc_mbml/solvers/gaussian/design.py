@@ -75,10 +75,12 @@ class Design:
     @cached_property
     def _split(self) -> tuple[Array, Sparse]:
         """The columns that are best left to BLAS, and the matrix without their entries."""
+        rows, width = self.matrix.shape
+        if self.matrix.nnz <= 3 * rows:
+            return np.arange(0), self._canonical
+        if self.matrix.nnz >= rows * width and width <= rows:
+            return np.arange(width), sparse.csr_array((rows, width))
         matrix = self._canonical
-        rows, width = matrix.shape
-        if matrix.nnz <= 3 * rows:
-            return np.arange(0), matrix
         counts = np.bincount(matrix.indices, minlength=width)
         used = np.flatnonzero(counts)
         crowded = len(used) <= rows and matrix.nnz > rows * max(8, len(used) / 8)
@@ -95,7 +97,7 @@ class Design:
         parts: list[Products] = []
         if len(dense):
             whole = len(dense) == rest.shape[1]
-            block = (self._canonical if whole else self._canonical[:, dense]).toarray()
+            block = (self.matrix if whole else self._canonical[:, dense]).toarray()
             among = DenseProducts(dense, np.ascontiguousarray(block.T, float))
             if not rest.nnz:
                 return [among]
