@@ -34,7 +34,8 @@ def pose(setup: Setup) -> Problem:
     states, observed = rng.integers(2, 5, NODES), rng.choice(NODES, OBSERVED, replace=False)
     nodes, drawn = [], dict[str, np.ndarray]()
     for number in range(NODES):
-        parents = rng.choice(number, min(number, rng.integers(MOST_PARENTS) + 1), replace=False)
+        count = min(number, int(rng.integers(MOST_PARENTS)) + 1)
+        parents = rng.choice(number, count, replace=False)
         table = rng.dirichlet(np.ones(states[number]), tuple(states[parents]))
         node = Node(f"x{number}", [f"x{each}" for each in parents], table, number in observed)
         rows = table[tuple(drawn[parent] for parent in node.parents)]

@@ -134,14 +134,14 @@ def calls(case: Case, size: int) -> dict[str, Callable[[], Any]]:
     return {
         "plan": lambda: repr(mb.plan(model)),
         "infer": lambda: latest.update(posterior=mb.infer(model)),
-        "quantile": lambda: latest["posterior"][case.variable].quantile([0.05, 0.95]),
-        "Deterministic": lambda: latest["posterior"]["derived"].mean(),
-        "summary": lambda: latest["posterior"].summary(),
         "posterior.sample": lambda: latest["posterior"].sample(DRAWS),
         "sample": lambda: mb.sample(DRAWS, **options),
         "step": lambda: pm.sample(
             DRAWS, tune=DRAWS, step=mb.MessagePassing(model=model), **options
         ),
+        "quantile": lambda: latest["posterior"][case.variable].quantile([0.05, 0.95]),
+        "Deterministic": lambda: latest["posterior"]["derived"].mean(),
+        "summary": lambda: latest["posterior"].summary(),
     }
 
 
