@@ -88,8 +88,10 @@ def renumbered(codes: Array, bound: int) -> tuple[Array, Array]:
 
 def distinct_rows(table: Array) -> tuple[Array, Array]:
     """The first of each kind of row in an integer table, and the kind of every row."""
+    if len(table) == 1:
+        return np.zeros(1, np.intp), np.zeros(1, np.intp)
     mixers = mixed(np.arange(1, table.shape[1] + 1, dtype=np.uint64))
-    hashes = (mixed(table.astype(np.uint64)) * (mixers | np.uint64(1))).sum(axis=1)
+    hashes = mixed(table.astype(np.uint64)) @ (mixers | np.uint64(1))
     _, first, kind = np.unique(hashes, return_index=True, return_inverse=True)
     return first, kind
 

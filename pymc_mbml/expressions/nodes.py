@@ -88,7 +88,8 @@ class Expression:
     @cached_property
     def fingerprint(self) -> Array:
         """A hash of each element. Equal hashes mean equal functions."""
-        return np.broadcast_to(self._fingerprint(), (self.size,))
+        hashes = self._fingerprint()
+        return hashes if hashes.size == self.size else np.broadcast_to(hashes, (self.size,))
 
     def _bounds(self) -> Range:
         return UNBOUNDED

@@ -17,6 +17,9 @@ from pymc_mbml.expressions.nodes import Constant, Expression
 DEEPEST = 100
 """Levels of nonlinear functions in one expression. Those who read it do so by recursion."""
 
+LONG_POOL = 2**17
+"""Entries from which it pays to look for repeats among them."""
+
 
 class TooDeep(Exception):
     """An expression has more than `DEEPEST` levels."""
@@ -62,7 +65,9 @@ class Plate:
         """The pool of a plate that reads no continuous variable, as (kinds, states)."""
         if not isinstance(self.pool, Constant):
             raise Unreadable("an index that depends on a continuous variable")
-        return np.broadcast_to(self.pool.offset, self.kinds * self.states).reshape(self.kinds, -1)
+        if self.pool.size == self.kinds * self.states:
+            return self.pool.offset.reshape(self.kinds, -1)
+        return np.broadcast_to(self.pool.offset, (self.kinds, self.states))
 
     def entries(self, kinds: Array, states: Array) -> Expression:
         """The pool for other kinds and states, which broadcast to (new kinds, new states)."""
@@ -71,6 +76,7 @@ class Plate:
         return take(self.pool, (kinds[:, None] * self.states + states).ravel())
 
 
+_PALETTES: WeakKeyDictionary[Expression, tuple[Expression, Array]] = WeakKeyDictionary()
 _PRUNED: WeakKeyDictionary[Plate, Plate | None] = WeakKeyDictionary()
 
 Tensor = Any  # a Plate, or a NumPy array where nothing latent is read
@@ -105,11 +111,13 @@ def settled(plate: Plate) -> Tensor:
     """A plate that reads nothing, as an array."""
     if plate.ports or not isinstance(plate.pool, Constant):
         return plate
-    return np.broadcast_to(plate.table()[:, 0][plate.kind], plate.shape)
+    return np.broadcast_to(plate.table()[:, 0].take(plate.kind), plate.shape)
 
 
 def state_digits(sizes: tuple[int, ...]) -> Array:
     """The state of each port in every joint state, as (ports, states)."""
+    if len(sizes) < 2:
+        return np.arange(prod(sizes))[None][: len(sizes)]
     return np.indices(sizes).reshape(len(sizes), prod(sizes))
 
 
@@ -174,6 +182,9 @@ def elementwise(function: Callable[..., Expression], *tensors: Tensor) -> Tensor
     if 0 in shape:
         return np.zeros(shape)
     plates = [plate_of(tensor) for tensor in tensors]
+    if all(plate.kinds == 1 and not plate.ports for plate in plates):
+        pool = function(*(plate.pool for plate in plates))
+        return _checked(Plate(shape, np.zeros((1,) * len(shape), int), 1, pool))
     kind, kinds, members = _joint_kinds(plates, len(shape))
     ports, sizes, places = _joint_ports(plates, len(shape))
     if len(ports) > 1 and (prod(sizes) > 256 or kinds * prod(sizes) > 2**12):
@@ -185,14 +196,53 @@ def elementwise(function: Callable[..., Expression], *tensors: Tensor) -> Tensor
     if states > limits.STATES_PER_ROW or (ports and entries > limits.FACTOR_TABLE):
         raise TooWide("a function of too many discrete elements")
     digits = state_digits(tuple(sizes))
-    pools = [
-        plate.entries(member, strides_of(plate.sizes) @ digits[place])
-        for plate, member, place in zip(plates, members, places, strict=True)
-    ]
-    pool = function(*pools)
-    if pool.depth > DEEPEST:
+    own = [strides_of(p.sizes) @ digits[place] for p, place in zip(plates, places, strict=True)]
+    readings = list(zip(plates, members, own, strict=True))
+    pool = None
+    if ports and kinds * states > LONG_POOL and any(plate.pool.variables for plate in plates):
+        pool = _by_palette(function, readings, kinds * states)
+    if pool is None:
+        pool = function(*(plate.entries(member, state) for plate, member, state in readings))
+    return _checked(Plate(shape, kind, kinds, pool, tuple(ports), tuple(sizes)))
+
+
+def _checked(plate: Plate) -> Tensor:
+    if plate.pool.depth > DEEPEST:
         raise TooDeep
-    return settled(Plate(shape, kind, kinds, pool, tuple(ports), tuple(sizes)))
+    return settled(plate)
+
+
+def _palette(pool: Expression) -> tuple[Expression, Array]:
+    """A shorter pool with the same entries, and the place of each in it. Else the pool and None."""
+    if isinstance(pool, Constant) and pool.size > LONG_POOL:
+        values = plate_of(pool.offset)
+        return (values.pool, values.kind) if values.kinds < pool.size else (pool, None)
+    return _PALETTES.get(pool, (pool, None))
+
+
+def _by_palette(
+    function: Callable[..., Expression], readings: list[tuple[Plate, Array, Array]], size: int
+) -> Expression | None:
+    """Work out each distinct entry once, if they are few: a switchpoint gives only two rates."""
+    palettes = [_palette(plate.pool) for plate, _, _ in readings]
+    counts = [short.size for short, _ in palettes]
+    if prod(counts) > size / 16:
+        return None
+    codes = np.zeros((len(readings[0][1]), len(readings[0][2])), np.int32)
+    for (plate, kinds, states), (short, place) in zip(readings, palettes, strict=True):
+        if short.size > 1:
+            table = np.arange(short.size) if place is None else place
+            table = table.astype(np.int32, copy=False).reshape(plate.kinds, -1)[kinds]
+            codes *= short.size
+            codes += table if plate.states == 1 else table.take(states, axis=1)
+    distinct, place = renumbered(codes.ravel(), prod(counts))
+    members = zip(palettes, np.unravel_index(distinct, counts), strict=True)
+    result = function(*(take(short, index) for (short, _), index in members))
+    if result.size == 1:
+        return result
+    pool = take(result, place)
+    _PALETTES[pool], pool.fingerprint = (result, place), result.fingerprint[place]
+    return pool
 
 
 def pruned(plate: Plate) -> Plate:
@@ -210,7 +260,7 @@ def _plainly_reads_its_port(plate: Plate) -> bool:
     pool = plate.pool
     if len(plate.ports) > 1 or plate.states < 2 or pool.size < 10_000 or not pool.variables:
         return False
-    if not pool.smooth:
+    if pool in _PALETTES or not pool.smooth:
         return False
     values = evaluate(pool, pool.space.probe).reshape(plate.kinds, -1)
     return bool(((values[:, 0] < values[:, -1]) | (values[:, 0] > values[:, -1])).all())

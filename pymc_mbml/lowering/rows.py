@@ -88,6 +88,12 @@ def _outcomes(plate: Plate) -> tuple[Array, Array]:
     hashes = np.broadcast_to(plate.pool.fingerprint, plate.kinds * plate.states).reshape(
         plate.kinds, -1
     )
+    differs = hashes != hashes[:, :1]
+    second = differs.argmax(axis=1)
+    others = hashes[np.arange(plate.kinds), second]
+    if plate.states > 3 and second.any() and (differs <= (hashes == others[:, None])).all():
+        # Two outcomes need no sorting.
+        return differs.astype(np.intp), np.stack([np.zeros_like(second), second], axis=1)
     order = np.argsort(hashes, axis=1, kind="stable")
     ranked = np.take_along_axis(hashes, order, axis=1)
     starts = np.c_[np.ones(plate.kinds, bool), ranked[:, 1:] != ranked[:, :-1]]

@@ -43,14 +43,14 @@ class Batch:
         return copies if copies.size == 1 else copies[self.rows]
 
 
-def _batches(piece: Piece, matrix: Sparse, shortest: int, size: int) -> list[Batch]:
+def _batches(piece: Piece, matrix: Sparse, size: int) -> list[Batch]:
+    shortest = 1 if isinstance(piece, Site) else 2
     counts, found = np.diff(matrix.indptr), []
     for count in np.flatnonzero(np.bincount(counts))[::-1]:
         alike = np.flatnonzero(counts == count)
         if count >= shortest:
-            for rows in np.array_split(
-                alike, min(alike.size, 1 + alike.size * count // max(BATCH, size))
-            ):
+            splits = 1 + alike.size * count // max(BATCH, size)
+            for rows in np.array_split(alike, min(alike.size, splits)):
                 places = matrix.indptr[rows] + np.arange(count)[:, None]
                 elements = matrix.indices[places].astype(np.intp)
                 found.append(
@@ -75,7 +75,7 @@ class Factorised:
             if not matrix.has_canonical_format:
                 matrix = matrix.copy()
                 matrix.sum_duplicates()
-            batches = _batches(piece, matrix, 1 if isinstance(piece, Site) else 2, block.size)
+            batches = _batches(piece, matrix, block.size)
             self.batches += batches
             if isinstance(piece, Quadratic):
                 counts = np.diff(matrix.indptr)
@@ -125,11 +125,22 @@ class Factorised:
     def _read_exact(self, features: Array, weights: Weights) -> None:
         block, sites = self.block, {site.part for site in self.block.sites}
         parts = [part for part in block.parts if part not in sites]
-        shift = gradient(parts, self._at_zero(features), weights, block.mask)[block.columns, 0]
+        at_zero = self._at_zero(features)
+        shift = gradient(parts, at_zero, weights, block.mask)[block.columns, 0]
         self._exact = np.stack([np.zeros(block.size), shift])
         for quadratic, squares in self.lone.items():
             self.precisions[quadratic] = quadratic.row_precisions(features, weights)[:, 0]
             self._exact[0] += squares @ self.precisions[quadratic]
+        # A row's whole square goes into its messages. If its linear term stayed here, that would
+        # follow a change in the precision at once, while the rest lagged behind.
+        known: Values = {}
+        for batch in self.batches:
+            if isinstance(batch.piece, Quadratic):
+                batch.offset = evaluate(batch.piece.predictor, at_zero, known)[batch.rows, 0]
+                pull = batch.coefficients * (
+                    self.precisions[batch.piece][batch.rows] * batch.offset
+                )
+                np.add.at(self._exact[1], batch.elements.ravel(), pull.ravel())
 
     def solve(
         self, features: Array, weights: Weights, known: Values | None = None

@@ -25,8 +25,6 @@ NEARLY_LINEAR = 0.6
 LONGEST_LEAP = 2.0
 """In sds."""
 MOST_SETBACKS = 4
-PATIENCE = 10
-"""Whole steps without progress, after which steps are shortened for good."""
 
 
 @dataclass(frozen=True)
@@ -163,7 +161,6 @@ def _iterate(loop: Propagation, settings: Settings) -> tuple[bool, int, list[flo
     """Sweep until the beliefs settle. Returns whether they did, the sweeps, and the bounds."""
     step, rate, bounds = 1.0, 0.5, []
     position, last, last_size = loop.moments(), np.zeros(1), np.inf
-    echo, longest, least, stalled = 0.0, 1.0, np.inf, 0
     leaps = _Leaps(loop, allowed=not settings.variational)
     for iteration in range(1, settings.max_iterations + 1):
         if settings.variational and loop.solver:
@@ -184,12 +181,7 @@ def _iterate(loop: Propagation, settings: Settings) -> tuple[bool, int, list[flo
             if echo < -0.4 and not settings.variational and iteration > 2:
                 step = max(step / (1 - max(echo, -1.5)) * 1.2, SHORTEST_STEP)
             elif echo > 0.7:
-                step = min(longest, 1.1 * step)
-        # Messages that circle the fixed point never reverse, and show only by making no progress.
-        least, stalled = (size, 0) if size < least else (least, stalled + 1)
-        if stalled > PATIENCE / step and not settings.variational and echo < 0.98:
-            step = longest = max(step / 2, SHORTEST_STEP)
-            least, stalled = size, 0
+                step = min(1.0, 1.1 * step)
         # With a steady rate of convergence, the changes still to come are a geometric series.
         remaining = size * max(step * min(rate, 0.99) / (1 - min(rate, 0.99)), 0.25)
         if size < 1e-9 or (remaining < settings.tolerance and iteration > 1 and not leaps.leapt):

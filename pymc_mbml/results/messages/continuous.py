@@ -108,7 +108,10 @@ class ContinuousMessages:
                 continue
             matrix = slopes(piece.predictor, block.mask, block.columns, features)
             if factorised:  # longer rows have messages of their own
-                matrix = matrix.multiply(np.diff(matrix.indptr)[:, None] == 1).tocsr()
+                longer = matrix.multiply(np.diff(matrix.indptr)[:, None] > 1).tocsr()
+                linear = tightness.multiply(evaluate(piece.predictor, features).T)
+                _add(shift, edges, linear @ longer[:, own])
+                matrix = matrix - longer
             _add(precision, edges, tightness @ self._leverages(matrix, own))
             if pull is not None:
                 pull = pull - tightness.multiply(evaluate(piece.predictor, features).T)

@@ -23,6 +23,9 @@ from pymc_mbml.solvers.discrete.plates import Plate, Rows, batch_of, by_entry, b
 CHUNK = 2**18
 """Weights that are worked on at once, so that they stay in the processor's cache."""
 
+SMALL_TABLE = 10_000
+"""Entries below which the overhead of a sparse product outweighs its speed."""
+
 MOST_ROLE_STATES = 20_000_000
 """Roles times joint states. Past it, a junction tree is the better method."""
 
@@ -41,6 +44,12 @@ class Cells:
     def _grouped(self) -> tuple[Array, Array]:
         return grouped(self.of_row, len(self.outcome) * self.components)
 
+    @cached_property
+    def _places(self) -> Array:
+        """Where each outcome of each row lies among those of the cells."""
+        cells = len(self.outcome) * self.components
+        return (np.arange(self.outcomes)[:, None] * cells + self.of_row).ravel()
+
     def adder(self, plate: Plate, by_row: bool) -> Sparse:
         """The matrix that adds a table's kinds, or its rows, into the cells."""
         if (self, by_row) not in plate.derived:
@@ -56,7 +65,11 @@ class Cells:
 
     def tables(self, plate: Plate, table: Array) -> Array:
         """As (outcomes, roles, components, batch)."""
-        sums = _times(self.adder(plate, is_by_row(table)), by_outcome(plate, table))
+        if is_by_row(table) and table.size < SMALL_TABLE and table.shape[-1] == 1:
+            count = self.outcomes * len(self.outcome) * self.components
+            sums = np.bincount(self._places, table[:, self.rows].ravel(), count)
+        else:
+            sums = _times(self.adder(plate, is_by_row(table)), by_outcome(plate, table))
         return sums.reshape(self.outcomes, -1, self.components, table.shape[-1])
 
 

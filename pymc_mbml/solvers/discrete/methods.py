@@ -9,6 +9,7 @@ from pymc_mbml.solvers.discrete.enumeration import Enumeration, enumeration
 from pymc_mbml.solvers.discrete.junction_tree import JunctionTree, junction_tree
 from pymc_mbml.solvers.discrete.loopy import Loopy
 from pymc_mbml.solvers.discrete.parts import Part
+from pymc_mbml.solvers.discrete.stationary import StationaryChain, stationary_chain
 from pymc_mbml.solvers.discrete.wiring import Wiring
 
 ALWAYS_ENUMERATED = 256
@@ -34,7 +35,9 @@ def parts_of(components: Components, factorized: bool) -> list[Part]:
             left[chosen] = False
     while left.any():
         tangled = left & ~components.is_tree
-        if tree := junction_tree(*_wired(components, left), is_forest=not tangled.any()):
+        wired = _wired(components, left)
+        chain = None if tangled.any() else stationary_chain(*wired, components.scopes)
+        if tree := chain or junction_tree(*wired, is_forest=not tangled.any()):
             parts.append(tree)
             break
         # Give up on the largest components first, so that they do not take the rest with them.
@@ -82,7 +85,7 @@ def description_of(parts: list[Part]) -> str:
         noun = "component of" if count == 1 else "components of up to"
         phrases.append(f"{count:,} {noun} {states:,} states")
     for part in parts:
-        if isinstance(part, JunctionTree):
+        if isinstance(part, JunctionTree | StationaryChain):
             size = f"{part.sizes.size:,} elements"
             phrases.append(
                 f"a junction tree over {size} with cliques of up to {part.largest:,} states"
