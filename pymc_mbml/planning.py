@@ -135,10 +135,12 @@ class Plan:
         if names is not None:
             return self._share(frozenset(free) - frozenset(names), "they were not asked for")
         try:
-            given: frozenset[str] = frozenset()
-            reason = ""
+            given, reason = frozenset[str](), ""
             while True:
-                more, why = left_to_pymc(self.analysis(given)[1])
+                lowered, structure = self.analysis(given)
+                more, why = left_to_pymc(structure)
+                # NUTS would crawl if it took turns with many predictions drawn from its variables.
+                more = more or lowered.continuous_children(given)
                 if not more:
                     return self._share(given, reason)
                 given, reason = given | frozenset(more), reason or why

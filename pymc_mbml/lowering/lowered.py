@@ -44,6 +44,12 @@ class Lowered:
         lowered.coords, lowered.dims = coords_and_dims_for_inferencedata(self.outline.model)
         return lowered
 
+    def continuous_children(self, names: frozenset[str]) -> list[str]:
+        """The continuous variables that are drawn last, from any of some parents."""
+        named, parents_of = self.outline.named, self.outline.parents_of
+        continuous = [name for name in self.forward_names if self.dtype(name).kind == "f"]
+        return [n for n in continuous if any(p.name in names for p in parents_of[named[n]])]
+
     def dtype(self, name: str) -> np.dtype:
         return np.dtype(self.outline.named[name].type.dtype)
 
