@@ -32,7 +32,7 @@ class ClosedForms:
 
     def deterministic(self, table: Factor, dtype: np.dtype) -> Any:
         if not isinstance(table.expression, Constant) or (dtype.kind == "f" and not table.scope):
-            return self._rows(table, integrate=False)
+            return self._rows(table, integrate=dtype.kind == "f")
         weights, entries = self._outcomes(table), table.expression.offset
         if weights is None or not np.isfinite(entries).all():
             return None

@@ -46,9 +46,15 @@ class Draws:
         affordable = WORK // max(size, self._state_size)
         return min(self.answer.draw_budget, max(affordable, FEWEST_DRAWS))
 
+    @property
+    def shape_count(self) -> int:
+        """How many draws give the shape of a marginal whose moments are known."""
+        budget = self.answer.draw_budget
+        return budget if budget > 2 * FEWEST_DRAWS else budget // 4
+
     def chunks(self, name: str, size: int, count: int) -> Iterator[Array]:
         """The first `count` draws of one name, as arrays (draws, ...)."""
-        total, step = self.count(1), max(1, CHUNK // self._state_size)
+        total, step = self.count(1), max(1, min(CHUNK // self._state_size, self.shape_count))
         for number, start in enumerate(range(0, count, step)):
             state = self._kept.get(number)
             if state is None:

@@ -85,7 +85,7 @@ class Estimate(Distribution):
 def estimated(name: str, domain: Domain, draws: Draws, moments: Moments | None) -> Distribution:
     """A marginal from draws. Where its `moments` are known, the draws give only its shape."""
     size = prod(domain.shape)
-    count = draws.count(size)
+    count = draws.count(size) if moments is None else min(draws.count(size), draws.shape_count)
 
     kept: list[Array] = []
 
