@@ -1,21 +1,25 @@
 """The accuracy check: an inexact answer is tested against the true density, and kept or replaced."""
 
-from itertools import islice
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from pymc_mbml.algorithms.chain.chain import Chain, batch_size
-from pymc_mbml.algorithms.estimation import Estimate, estimate
+from pymc_mbml.algorithms.chain.kernel import SMALL_MODEL
+from pymc_mbml.algorithms.estimation import TARGET, Estimate, estimate
 from pymc_mbml.algorithms.integration import Integral, integrate
 from pymc_mbml.algorithms.notes import Notes
 from pymc_mbml.algorithms.propagation.run import Propagated
+from pymc_mbml.algorithms.statistics import LEAST_DISCRETE_SD
 from pymc_mbml.answer import Answer, JointGaussian
+from pymc_mbml.arrays import Array
 from pymc_mbml.blocks.structure import Structure
 from pymc_mbml.errors import UnsupportedModelError
-from pymc_mbml.graph import State, Variable
+from pymc_mbml.graph import Factor, State, Variable
 
+FORGETTING = 3
+"""Draws that are passed over, since every call for draws sets out from the same walkers."""
 ALLOWED_SHAPE = np.array([[0.3], [0.6]])
 """Of skewness, and of excess kurtosis."""
 ALLOWED_BIAS, LARGEST_GAP = 0.03, 0.085
@@ -29,12 +33,18 @@ class Checked(Answer):
     """
 
     def __init__(
-        self, chain: Chain, method: str, found: Estimate | Integral, kept: Propagated | None = None
+        self,
+        chain: Chain,
+        method: str,
+        rng: np.random.Generator,
+        found: Estimate | Integral,
+        kept: Propagated | None = None,
     ) -> None:
         self.chain, self.method, self.kept = chain, method, kept
+        self.seed = int(rng.integers(2**62))
         self.statistics, self.vector = found.statistics, found.vector
         self._log_evidence = found.log_evidence if isinstance(found, Integral) else None
-        self.draw_budget = int(np.clip(3e8 / (chain.kernel.work * chain.thinning), 4000, 16_000))
+        self.draw_budget = int(np.clip(1e8 / (chain.kernel.work * chain.thinning), 4000, 16_000))
 
     @property
     def log_evidence(self) -> float | None:
@@ -50,10 +60,31 @@ class Checked(Answer):
 
     def draw(self, count: int, rng: np.random.Generator) -> State:
         batch = self.chain.walkers.state.batch
-        run = self.chain.run(self.chain.walkers.members(np.arange(batch)), rng)
-        forgetting = 3  # every call sets out from the same walkers
-        states = list(islice(run, forgetting, forgetting + max(1, -(-count // batch))))
-        return State.joined(states).members(np.arange(count))
+        states = self.chain.draws(
+            self.chain.walkers.members(np.arange(batch)), FORGETTING - (-count // batch), rng
+        )
+        return states.members(FORGETTING * batch + np.arange(count))
+
+    def outcomes(self, table: Factor) -> Array | None:
+        """The average over draws of the exact chances given the continuous variables."""
+        structure, rng = self.chain.structure, np.random.default_rng(self.seed)
+        solver, walkers = structure.discrete_solver(), self.chain.walkers
+        if not solver.exact or structure.cost < SMALL_MODEL:
+            return None
+        walkers, batch = walkers.members(np.arange(walkers.state.batch)), walkers.state.batch
+        total = squares = 0
+        for count in range(batch, self.draw_budget + batch, batch):
+            features = self.chain.draws(walkers, 1, rng).features
+            chances = solver.solve(structure.tables(features)).query(table.scope)
+            if chances is None:
+                return None
+            chances = np.broadcast_to(chances, (*chances.shape[:2], batch))
+            total, squares = total + chances.sum(axis=2), squares + (chances**2).sum(axis=2)
+            # Thinning leaves about one independent draw in two.
+            variance = 2 * np.max(squares / count - (total / count) ** 2) / count
+            if count >= 32 and variance < (TARGET * LEAST_DISCRETE_SD) ** 2:
+                break
+        return total / count
 
 
 def checked(structure: Structure, guess: Propagated | None, rng: np.random.Generator) -> Checked:
@@ -61,16 +92,19 @@ def checked(structure: Structure, guess: Propagated | None, rng: np.random.Gener
     if not chain.mixed:
         raise _unconverged(chain)
     if (integral := integrate(chain)) is not None:
-        return Checked(chain, "numerical integration", integral)
+        return Checked(chain, "numerical integration", rng, integral)
     found = estimate(chain, rng)
+    if found is None:  # the moves may have been frozen before all the walkers had arrived
+        chain.warm_up(rng)
+        found = estimate(chain, rng) if chain.mixed else None
     if found is None:
         raise _unconverged(chain)
     if guess is None:
-        return Checked(chain, "Markov chain", found)
+        return Checked(chain, "Markov chain", rng, found)
     with np.errstate(all="ignore"):
         if guess.converged and _has_the_moments(guess, found) and _has_the_shape(guess, found):
-            return Checked(chain, f"{guess.method}, checked", found, guess)
-    return Checked(chain, f"{guess.method}, corrected by a Markov chain", found)
+            return Checked(chain, f"{guess.method}, checked", rng, found, guess)
+    return Checked(chain, f"{guess.method}, corrected by a Markov chain", rng, found)
 
 
 def _luck(found: Estimate) -> float:

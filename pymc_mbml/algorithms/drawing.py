@@ -1,7 +1,6 @@
 """Joint draws: independent where the posterior is exact, and otherwise from the Markov chain."""
 
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -52,24 +51,20 @@ def _markov_chains(
     tune: int,
     size: int,
 ) -> Iterator[Piece]:
-    """Each chain is the stretches of several walkers, end to end."""
+    """Each chain is the stretches of several walkers, end to end. They share its `tune` too."""
     each = int(np.clip(batch_size(structure) // chains, 1, max(draws // SHORTEST_STRETCH, 1)))
     batch = max(chains * each, batch_size(structure) // 8, min(batch_size(structure), 4))
-    chain = Chain(structure, batch, rng, guess_at(structure, rng, 0.1), starts, tune)
+    chain = Chain(structure, batch, rng, guess_at(structure, rng, 0.1), starts, tune // each)
     owner, stretch = np.divmod(np.arange(chains * each), each)
     # Walkers that disagree must not share a chain, or R-hat would not show it.
     walkers = chain.walkers.members(owner * each + stretch * chain.mixed)
-    length, run = -(-draws // each), chain.run(walkers, rng)
-    sweeps = max(1, size // owner.size)
+    length, sweeps = -(-draws // each), max(8, size // owner.size)
     for start in range(0, length, sweeps):
-        states = list(islice(run, min(sweeps, length - start)))
-        place = (stretch * length + start + np.arange(len(states))[:, None]).ravel()
+        count = min(sweeps, length - start)
+        place = (stretch * length + start + np.arange(count)[:, None]).ravel()
         wanted = np.flatnonzero(place < draws)
-        yield (
-            np.tile(owner, len(states))[wanted],
-            place[wanted],
-            State.joined(states).members(wanted),
-        )
+        states = chain.draws(walkers, count, rng).members(wanted)
+        yield np.tile(owner, count)[wanted], place[wanted], states
 
 
 class Conditional:

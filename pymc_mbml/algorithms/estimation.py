@@ -91,7 +91,7 @@ def estimate(chain: Chain, rng: np.random.Generator) -> Estimate | None:
     walkers, kernel, batch = chain.walkers, chain.kernel, chain.walkers.state.batch
     statistics = Statistics(chain.structure, np.median(walkers.features, axis=1, keepdims=True))
     length = max(3, int(np.ceil(2 * chain.time)))
-    budget = np.clip(MOST_WORK / (kernel.work + kernel.overhead / batch), LEAST_SWEEPS, MOST_SWEEPS)
+    budget = np.clip(MOST_WORK * batch / kernel.effort(batch), LEAST_SWEEPS, MOST_SWEEPS)
     totals, squares, blocks = np.zeros((statistics.size, batch)), np.zeros(statistics.size), 0
     controls: dict[Any, Controls] = {}
     errors: list[tuple[int, float]] = []
@@ -126,7 +126,7 @@ def estimate(chain: Chain, rng: np.random.Generator) -> Estimate | None:
             shortfall = min(found.worst / TARGET, 1e6) ** 2
             errors.append((sweeps, found.worst))
             stalled = any(
-                30 * then <= sweeps and error < 1.5 * found.worst for then, error in errors
+                20 * then <= sweeps and error < 1.5 * found.worst for then, error in errors
             )
             if (
                 stalled

@@ -7,22 +7,24 @@ import numpy as np
 from pymc_mbml.algorithms.chain.chain import Chain
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
 from pymc_mbml.algorithms.chain.kernel import widest_collapse
-from pymc_mbml.algorithms.chain.marginal import MarginalMetropolis
 from pymc_mbml.algorithms.collapse import Collapse, Solutions, leftover
 from pymc_mbml.algorithms.notes import Notes
 from pymc_mbml.algorithms.statistics import Statistics
 from pymc_mbml.arrays import Array, normalise
+from pymc_mbml.blocks.gaussian import columns_of
 from pymc_mbml.blocks.structure import Structure
 from pymc_mbml.graph import State
 
 POINTS = {1: 129, 2: 41, 3: 25}
-"""Grid points along each axis, by the number of dimensions."""
-FEWEST_POINTS, WORK = 17, 3e7
+"""Points along each axis of a grid, by the number of dimensions."""
+FEWEST_POINTS, GRID_WORK, CHEAP_WORK = 17, 3e7, 1e7
 STRETCH, SPAN, FINE_SPAN = 2.5, 2.3, 3.2
 """The points are STRETCH * sinh(u) sds from the centre, for evenly spaced u within the span.
 
 A grid with many points takes the wider span, for heavy tails."""
-AGREEMENT = 0.03
+HERMITE_ORDERS = 4, 5, 7
+GRID_AGREEMENT, HERMITE_AGREEMENT = 0.03, 0.015
+"""In sds, between a rule and a coarser one."""
 
 
 @dataclass
@@ -32,105 +34,147 @@ class Integral:
     log_evidence: float
 
 
-def integrable(structure: Structure) -> tuple[Collapse, Coordinates, int] | None:
-    """The collapse, the variables to integrate over, and the points along each axis."""
+@dataclass
+class Nodes:
+    """A product rule, weighed by the density. `values` are the coordinates, then the variables."""
+
+    index: Array
+    values: Array
+    densities: Array
+    shares: Array
+    log_total: float
+
+    def standardised(self, values: Array) -> Array:
+        own = np.where(self.shares > 0, self.values, 0)
+        mean = (own @ self.shares)[:, None]
+        return np.nan_to_num((values - mean) / np.sqrt((own - mean) ** 2 @ self.shares)[:, None])
+
+    def differences(self, values: Array, shares: Array) -> Array:
+        """How another rule's total, means and sds differ from this one's."""
+        gaps = np.where(shares > 0, self.standardised(values), 0)
+        total = shares.sum()
+        return abs(np.r_[total - 1, gaps @ shares / total, (gaps**2 @ shares / total - 1) / 2])
+
+
+def integrable(structure: Structure) -> tuple[Collapse, Coordinates] | None:
+    """The collapse, and the variables to integrate over."""
     collapse = widest_collapse(structure, whole=True)
     coordinates = Coordinates(leftover(collapse))
     if coordinates.size not in POINTS or (structure.discrete_solver() and not collapse.solver):
         return None
-    if coordinates.mask & structure.graph.space.integers:
-        return None
-    points = min(POINTS[coordinates.size], int((WORK / structure.cost) ** (1 / coordinates.size)))
-    if points < FEWEST_POINTS and coordinates.size > 2:
-        return None
-    return collapse, coordinates, max(points, FEWEST_POINTS) // 4 * 4 + 1
+    return None if coordinates.mask & structure.graph.space.integers else (collapse, coordinates)
 
 
-def integrate(chain: Chain) -> Integral | None:
-    """The chain says where the mass is. None unless a grid of twice the spacing agrees."""
-    structure, moves = chain.structure, chain.kernel.moves
-    if (plan := integrable(structure)) is None:
-        return None
-    collapse, coordinates, points = plan
-    jumps = (
-        m
-        for m in moves
-        if isinstance(m, MarginalMetropolis) and m.coordinates.mask == coordinates.mask
-    )
-    proposal = next(
-        (move.proposal for move in jumps if move.coordinates.variables == coordinates.variables),
-        None,
-    )
-    if proposal is None:
-        return None
-    span = FINE_SPAN if points > POINTS[2] else SPAN
-    u, root = np.linspace(-span, span, points), np.linalg.cholesky(proposal.covariance)
-    index = np.indices([points] * coordinates.size).reshape(coordinates.size, -1)
-    grid = proposal.mean + root @ (STRETCH * np.sinh(u))[index]
-    log_volumes = (
-        np.log(STRETCH * np.cosh(u) * (u[1] - u[0]))[index].sum(axis=0)
-        + np.log(np.diag(root)).sum()
-    )
-    base, step = chain.walkers.features[:, :1], max(1, int(1e6 / structure.cost))
+class Integrand:
+    def __init__(self, collapse: Collapse, coordinates: Coordinates, base: Array) -> None:
+        self.collapse, self.coordinates, self.base = collapse, coordinates, base
+        self.structure = collapse.structure
 
-    def solve(z: Array) -> Solutions:
-        features = np.repeat(base, z.shape[1], axis=1)
-        log_jacobian = coordinates.write(features, z).sum(axis=0)
-        found = collapse(features, structure.fixed_weights)
+    def chunks(self, count: int) -> list[Array]:
+        return np.array_split(
+            np.arange(count), min(count, 1 + int(count * self.structure.cost / 1e6))
+        )
+
+    def solve(self, z: Array) -> Solutions:
+        features = np.repeat(self.base, z.shape[1], axis=1)
+        log_jacobian = self.coordinates.write(features, z).sum(axis=0)
+        found = self.collapse(features, self.structure.fixed_weights)
         found.log_density += log_jacobian
         return found
 
-    def chunks(members: Array) -> list[Array]:
-        return np.array_split(members, -(-members.size // step))
+    def densities(self, z: Array) -> Array:
+        return np.concatenate([self.solve(z[:, c]).log_density for c in self.chunks(z.shape[1])])
 
+    def nodes(self, mean: Array, covariance: Array, points: Array, weights: Array) -> Nodes:
+        """Apply a rule for the real line along each axis of a Gaussian."""
+        size, root = len(mean), np.linalg.cholesky(covariance)
+        index = np.indices([points.size] * size).reshape(size, -1)
+        z = mean + root @ points[index]
+        densities = self.densities(z)
+        shares = densities + np.log(weights)[index].sum(axis=0) + np.log(np.diag(root)).sum()
+        log_total = float(normalise(shares))
+        return Nodes(index, np.vstack([z, self._values(z)]), densities, shares, log_total)
+
+    def _values(self, z: Array) -> Array:
+        values = []
+        for chunk in self.chunks(z.shape[1]):
+            features = np.repeat(self.base, chunk.size, axis=1)
+            self.coordinates.write(features, z[:, chunk])
+            values.append(features[columns_of(self.coordinates.variables)])
+        return np.hstack(values)
+
+    def by_hermite(self, mean: Array, covariance: Array) -> Nodes | None:
+        """A few Gauss-Hermite points, which do for the nearly Gaussian posterior of much data."""
+
+        def rule(order: int) -> Nodes:
+            points, weights = np.polynomial.hermite_e.hermegauss(order)
+            return self.nodes(mean, covariance, points, weights * np.exp(points**2 / 2))
+
+        coarse = rule(HERMITE_ORDERS[0])
+        for order in HERMITE_ORDERS[1:]:  # each rule sits on the moments that the last one found
+            z = coarse.values[: len(mean)]
+            mean = (z @ coarse.shares)[:, None]
+            covariance = (z - mean) * coarse.shares @ (z - mean).T + 0.01 * covariance
+            fine = rule(order)
+            shares = coarse.shares * np.exp(coarse.log_total - fine.log_total)
+            if (fine.differences(coarse.values, shares) < HERMITE_AGREEMENT).all():
+                return fine
+            coarse = fine
+        return None
+
+    def by_grid(self, mean: Array, covariance: Array) -> Nodes | None:
+        """None unless every other point gives the same, and the edges hold next to nothing."""
+        size = len(mean)
+        count = min(POINTS[size], int((GRID_WORK / self.structure.cost) ** (1 / size)))
+        if count < FEWEST_POINTS and size > 2:
+            return None
+        count = max(count, FEWEST_POINTS) // 4 * 4 + 1
+        span = FINE_SPAN if count > POINTS[2] else SPAN
+        u = np.linspace(-span, span, count)
+        nodes = self.nodes(
+            mean, covariance, STRETCH * np.sinh(u), STRETCH * np.cosh(u) * (u[1] - u[0])
+        )
+        coarse = nodes.shares * (nodes.index % 2 == 0).all(axis=0) * 2**size
+        edge = nodes.shares * ((nodes.index == 0) | (nodes.index == count - 1)).any(axis=0)
+        at_edges = np.where(edge > 0, nodes.standardised(nodes.values), 0) ** 2 @ edge
+        resolved = (nodes.differences(nodes.values, coarse) < GRID_AGREEMENT).all()
+        return nodes if resolved and (at_edges < 2e-3).all() else None
+
+    def integral(self, nodes: Nodes, centre: Array) -> Integral:
+        statistics, relevant = Statistics(self.structure, centre), nodes.shares > 1e-10
+        z, shares = nodes.values[: self.coordinates.size, relevant], nodes.shares[relevant]
+        vector = np.zeros(statistics.size)
+        for chunk in self.chunks(shares.size):
+            found, total = self.solve(z[:, chunk]), np.zeros((statistics.size, chunk.size))
+            statistics.add(total, State(found.features, np.zeros((0, chunk.size))), Notes.of(found))
+            vector += total @ shares[chunk]
+        log_evidence = nodes.log_total + self.structure.graph.log_volume
+        return Integral(statistics, vector / shares.sum(), log_evidence)
+
+
+def integrate(chain: Chain) -> Integral | None:
+    """The chain says where the mass is. None unless two rules agree with each other and with it."""
+    structure, jump, features = chain.structure, chain.kernel.jump, chain.walkers.features
+    if not (found := integrable(structure)) or not jump or not jump.proposal:
+        return None
+    integrand, size = Integrand(*found, features[:, :1]), found[1].size
+    methods = [integrand.by_grid]
+    if structure.cost * POINTS[size] ** size > CHEAP_WORK:
+        methods.insert(0, integrand.by_hermite)
     with np.errstate(all="ignore"):
-        values, shares = [], []
-        columns = np.concatenate([variable.segment.columns() for variable in coordinates.variables])
-        for members in chunks(np.arange(grid.shape[1])):
-            found = solve(grid[:, members])
-            values.append(found.features[columns])
-            shares.append(found.log_density + log_volumes[members])
-        shares = np.concatenate(shares)
-        densities = shares - log_volumes
-        log_evidence = float(normalise(shares)) + structure.graph.log_volume
-        if not _is_resolved(np.vstack([grid, np.hstack(values)]), shares, index, points):
-            return None
-        visited = [
-            solve(coordinates.read(chain.walkers.features[:, m])).log_density
-            for m in chunks(np.arange(chain.walkers.state.batch))
-        ]
-        if not _is_typical(np.concatenate(visited), densities, shares):
-            return None
-        statistics = Statistics(structure, np.median(chain.walkers.features, axis=1, keepdims=True))
-        vector, relevant = np.zeros(statistics.size), np.flatnonzero(shares > 1e-12)
-        for members in chunks(relevant):
-            vector += _statistics_of(statistics, solve(grid[:, members])) @ shares[members]
-    return Integral(statistics, vector / shares[relevant].sum(), log_evidence)
+        visited = integrand.densities(integrand.coordinates.read(features))
+        for method in methods:
+            nodes = method(*(jump.summit or (jump.proposal.mean, jump.proposal.covariance)))
+            if nodes is not None and _is_typical(visited, nodes):
+                return integrand.integral(nodes, np.median(features, axis=1, keepdims=True))
+    return None
 
 
-def _statistics_of(statistics: Statistics, solutions: Solutions) -> Array:
-    batch = solutions.features.shape[1]
-    total = np.zeros((statistics.size, batch))
-    statistics.add(total, State(solutions.features, np.zeros((0, batch))), Notes.of(solutions))
-    return total
-
-
-def _is_typical(visited: Array, densities: Array, shares: Array) -> bool:
-    """Whether the walkers meet the log densities that the grid expects. A narrow peak between its
+def _is_typical(visited: Array, nodes: Nodes) -> bool:
+    """Whether the walkers meet the log densities that the rule expects. A narrow peak between its
     points would show here."""
-    densities = np.where(shares > 0, densities, 0)
-    mean = densities @ shares
-    error = np.sqrt((densities - mean) ** 2 @ shares / visited.size)
-    highest = densities[shares > 0].max()
+    densities = np.where(nodes.shares > 0, nodes.densities, 0)
+    mean = densities @ nodes.shares
+    error = np.sqrt((densities - mean) ** 2 @ nodes.shares / visited.size)
+    highest = densities[nodes.shares > 0].max()
     return bool(visited.max() < highest + 1.5 and abs(visited.mean() - mean) < 5 * error + 0.1)
-
-
-def _is_resolved(values: Array, shares: Array, index: Array, points: int) -> bool:
-    """Whether every other point gives the same moments, and the edges hold next to none of them."""
-    values = np.where(shares > 0, values, 0)
-    gaps = values - (values @ shares)[:, None]
-    gaps /= np.sqrt(gaps**2 @ shares)[:, None]
-    coarse = shares * (index % 2 == 0).all(axis=0) * 2 ** len(index)
-    edge = shares * ((index == 0) | (index == points - 1)).any(axis=0)
-    differences = np.r_[coarse.sum() - 1, gaps @ coarse, (gaps**2 @ coarse - 1) / 2]
-    return bool((abs(differences) < AGREEMENT).all() and (gaps**2 @ edge < 2e-3).all())

@@ -1,10 +1,11 @@
 """Warms the walkers up until they agree and have forgotten their starts, then draws from them."""
 
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
 from pymc_mbml.algorithms.chain.flips import switch_count
@@ -17,6 +18,7 @@ from pymc_mbml.answer import Answer
 from pymc_mbml.arrays import Array, is_impossible
 from pymc_mbml.blocks.conjugate import improper
 from pymc_mbml.blocks.structure import Structure
+from pymc_mbml.blocks.symmetry import has_alike_components
 from pymc_mbml.expressions.space import FEATURES
 from pymc_mbml.graph import State
 
@@ -25,6 +27,7 @@ MOST_SWEEPS, MOST_WORK, LEAST_BUDGET = 2100, 2e10, 300
 WATCHED = 100
 """Elements of each kind, continuous and discrete, whose autocorrelation is measured."""
 LONGEST_THINNING = 40
+WORTH_A_THREAD = 2e5
 CATCH_UP = 30
 APART = 7
 """Walkers that lie this many of their own sds apart, window after window, will not meet."""
@@ -70,7 +73,7 @@ class Chain:
         self._judge = widest_collapse(structure, whole=True)
         self._choose_watched(rng)
         self.time, self.mixed, self.slowest = 1.0, False, ""
-        self._warm_up(rng, least_sweeps)
+        self.warm_up(rng, least_sweeps)
 
     def _choose_watched(self, rng: np.random.Generator) -> None:
         def some(variables: list[Any], rows: Any) -> list[tuple[str, int]]:
@@ -94,48 +97,71 @@ class Chain:
         walkers = self.walkers
         return self._judge(walkers.features, walkers.weights).log_density
 
-    def _warm_up(self, rng: np.random.Generator, least_sweeps: int) -> None:
-        done, apart, length, spreads = 0, 0, FIRST_WINDOW, []
+    def warm_up(self, rng: np.random.Generator, least_sweeps: int = 0) -> None:
+        """Tune in ever longer windows, until one is long beside the autocorrelation time."""
+        done, apart, length, spreads = 0, 0, max(FIRST_WINDOW, int(2 * self.time)), []
         for window in count(1):
             trace, scores = self._window(length, rng)
-            done += length
-            kept, impossible = self._survivors(scores), is_impossible(scores[-1])
-            if not impossible.all():
-                self._require_finite(kept)
-            # One that climbs fast enough to catch up may be heading for another mode.
-            climbing = ~kept & ~impossible & (window < 5)
-            climbing &= CATCH_UP * (scores[-1] - scores[0]) > scores[-1].max() - scores[-1]
-            with np.errstate(all="ignore"):
-                times = np.fmin(autocorrelation_time(trace[:, kept], self._floor), 2 * length)
-                spreads.append(trace[:, kept].std(axis=(1, 2)))
-                within = np.sqrt(trace[:, kept].var(axis=2).mean(axis=1) + self._floor[:, 0])
-                apart = apart + 1 if (spreads[-1] > APART * within).any() else 0
-            if times.size:
-                self.time, self.slowest = float(times.max()), self._names[np.argmax(times)]
+            done, impossible = done + length, is_impossible(scores[-1])
+            kept = self._cull(scores, window, rng)
+            spread, within = self._measure(trace[:, kept])
+            spreads.append(spread)
+            apart = apart + 1 if (spread > APART * within).any() else 0
             settled = not impossible.any() and (kept.all() or window > 6)
             enough = window > 1 + self.kernel.adapts and done >= least_sweeps
             self.mixed = settled and enough and length >= 3 * self.time and self._moves(trace)
-            if not (stays := kept | climbing).all():
-                clones = rng.choice(np.flatnonzero(kept), kept.size)
-                self.walkers = self.walkers.members(np.where(stays, np.arange(kept.size), clones))
             self.kernel.refit(self.walkers, rng)
+            if window == 2 and self._relabel_one(rng):
+                self.mixed = False
             learning = window < 8 and any(move.is_learning for move in self.kernel.moves)
-            finished = (
-                not self.kernel.hasten(self.time, self.slowest) and self.mixed and not learning
-            )
-            budget = np.clip(
-                MOST_WORK / (kept.size * self.kernel.work + self.kernel.overhead),
-                LEAST_BUDGET,
-                MOST_SWEEPS,
-            )
+            changed = self.kernel.hasten(self.time, self.slowest)
+            budget = np.clip(MOST_WORK / self.kernel.effort(kept.size), LEAST_BUDGET, MOST_SWEEPS)
             hopeless = (window > 7 and (impossible.all() or apart > 3)) or _runs_away(spreads)
-            if finished or hopeless or done + length > max(budget, least_sweeps + length):
+            spent = done + length > max(budget, least_sweeps + length)
+            if (self.mixed and not (changed or learning)) or hopeless or spent:
                 break
             if length < 3 * self.time or window > 3:
                 length = int(length * GROWTH)
         if impossible.all():
             self._explain_impossible()
         self.walkers.tuning = False
+
+    def _cull(self, scores: Array, window: int, rng: np.random.Generator) -> Array:
+        """Replace hopeless walkers by copies of others. Returns those that are with the best."""
+        kept, impossible = self._survivors(scores), is_impossible(scores[-1])
+        if not impossible.all():
+            self._require_finite(kept)
+        # One that climbs fast enough to catch up may be heading for another mode.
+        climbing = CATCH_UP * (scores[-1] - scores[0]) > scores[-1].max() - scores[-1]
+        if not (stays := kept | (climbing & ~impossible & (window < 5))).all():
+            clones = rng.choice(np.flatnonzero(kept), kept.size)
+            self.walkers = self.walkers.members(np.where(stays, np.arange(kept.size), clones))
+        return kept
+
+    def _measure(self, trace: Array) -> tuple[Array, Array]:
+        """Set the autocorrelation time. Returns the sds over all walkers, and within each."""
+        with np.errstate(all="ignore"):
+            times = np.fmin(autocorrelation_time(trace, self._floor), 2 * trace.shape[2])
+            within = np.sqrt(trace.var(axis=2).mean(axis=1) + self._floor[:, 0])
+            if times.size:
+                self.time, self.slowest = float(times.max()), self._names[np.argmax(times)]
+            return trace.std(axis=(1, 2)), within
+
+    def _relabel_one(self, rng: np.random.Generator) -> bool:
+        """Where components look alike a priori, send one walker to the mode with their labels
+        shifted. A handful of walkers could otherwise all agree on one labelling by chance."""
+        structure, state = self.structure, self.walkers.state
+        if state.batch > 32 or not has_alike_components(structure, rng):
+            return False
+        shifted = self.walkers.members(np.zeros(1, int))
+        shifted.set_states(
+            ((shifted.state.states + 1) % structure.graph.sizes[:, None]).astype(np.int32)
+        )
+        self.kernel.scatter(shifted, rng)
+        self.walkers = Walkers(
+            structure, State.joined([state.members(np.arange(state.batch - 1)), shifted.state])
+        )
+        return True
 
     def _require_finite(self, kept: Array) -> None:
         """Walkers at the very edge of floating point have not been held back by anything."""
@@ -194,12 +220,28 @@ class Chain:
         """The sweeps in one kept draw."""
         return int(np.clip(np.ceil(self.time / 2), 1, LONGEST_THINNING))
 
-    def run(self, walkers: Walkers, rng: np.random.Generator) -> Iterator[State]:
-        """Kept draws of some walkers, without end."""
-        while True:
+    def draws(self, walkers: Walkers, count: int, rng: np.random.Generator) -> State:
+        """Advance some walkers by `count` kept draws, which come in order of time, then of walker.
+
+        A large batch runs as two halves on two threads. The split depends on the model alone, so
+        the draws do not depend on the machine.
+        """
+        batch = walkers.state.batch
+        if batch < 2 or batch * self.structure.cost < WORTH_A_THREAD:
+            return State.joined(self._run(walkers, count, rng))
+        halves = [walkers.members(half) for half in np.array_split(np.arange(batch), 2)]
+        with threadpool_limits(1), ThreadPoolExecutor(2) as pool:
+            runs = list(pool.map(self._run, halves, (count, count), rng.spawn(2)))
+        walkers.restart(State.joined([half.state for half in halves]))
+        return State.joined([state for pair in zip(*runs, strict=True) for state in pair])
+
+    def _run(self, walkers: Walkers, count: int, rng: np.random.Generator) -> list[State]:
+        states = []
+        for _ in range(count):
             for _ in range(self.thinning):
                 self.kernel.sweep(walkers, rng)
-            yield State(walkers.features.copy(), walkers.state.states.copy())
+            states.append(State(walkers.features.copy(), walkers.state.states.copy()))
+        return states
 
 
 def _runs_away(spreads: list[Array]) -> bool:

@@ -21,35 +21,50 @@ from pymc_mbml.algorithms.chain.walkers import (
 )
 from pymc_mbml.algorithms.notes import Slopes
 from pymc_mbml.arrays import Array
+from pymc_mbml.expressions.algebra import is_call
 from pymc_mbml.expressions.evaluation import Values
+from pymc_mbml.expressions.nodes import Constant, Expression
+from pymc_mbml.expressions.operations import POWER, STEP, Operation
 from pymc_mbml.factors.part import Part, Weights, gradient, log_density, reading
 
 QUARTER_TURN = np.pi / 2
-MOST_STEPS = 32
 
 
-def is_smooth_in(parts: list[Part], variables: int) -> bool:
-    return all(
-        n.is_smooth or not n.variables & variables for p in parts for n in p.expression.nodes
-    )
+WALLS = STEP.log_cdf, STEP.log_interval
+
+
+def is_smooth_in(parts: list[Part], variables: int, but: tuple[Operation, ...] = ()) -> bool:
+    nodes = (node for part in parts for node in part.expression.nodes if node.variables & variables)
+    return not any(_jumps(node) and getattr(node, "operation", None) not in but for node in nodes)
+
+
+def _jumps(node: Expression) -> bool:
+    if is_call(node, POWER):  # a root ends abruptly where its argument turns negative
+        base, exponent = node.children
+        whole = isinstance(exponent, Constant) and not (exponent.offset % 1).any()
+        return not (whole or (base.bounds[0] >= 0).all())
+    return not node.is_smooth
 
 
 class Hamiltonian(Move):
     """Subclasses give a frame: a centre, and a factorisation of the approximate precision."""
 
     description = "Hamiltonian Monte Carlo"
-    turn = QUARTER_TURN
+    turn, longest = QUARTER_TURN, 32
     stretch = 1.0  # how many turns a path may take, where the frame hides slow directions
 
     def __init__(self, coordinates: Coordinates, parts: list[Part]) -> None:
         self.coordinates, self.parts = coordinates, reading(parts, coordinates.mask)
         self.step = StepSize(0.5, 0.75, QUARTER_TURN)
-        # Stein's identity holds only along coordinates in which the density has no jumps.
-        smooth = [is_smooth_in(self.parts, each.segment.bit) for each in coordinates.maps]
-        self.smooth = np.repeat(smooth, [each.size for each in coordinates.maps])[:, None]
-        self.most_steps = MOST_STEPS
-        if not self.smooth.all():  # short steps do not stop a path from crossing a wall
-            self.most_steps, self.step.target = 1, 0.4
+        self.allow_for_jumps(True)
+
+    def allow_for_jumps(self, allowing: bool) -> None:
+        """Stein's identity holds only along coordinates in which the density has no jumps, and
+        short steps do not stop a path from crossing one."""
+        maps = self.coordinates.maps
+        smooth = [not allowing or is_smooth_in(self.parts, each.segment.bit) for each in maps]
+        self.smooth = np.repeat(smooth, [each.size for each in maps])[:, None]
+        self.most_steps, self.step.target = (self.longest, 0.75) if all(smooth) else (1, 0.4)
 
     @property
     def passes(self) -> float:  # type: ignore[override]

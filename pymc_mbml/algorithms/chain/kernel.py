@@ -9,7 +9,7 @@ from pymc_mbml.algorithms.chain.coordinates import Coordinates
 from pymc_mbml.algorithms.chain.elementwise import ElementMetropolis
 from pymc_mbml.algorithms.chain.flips import FlipMetropolis, switches
 from pymc_mbml.algorithms.chain.gibbs import ConjugateDraw, DiscreteDraw, GaussianDraw
-from pymc_mbml.algorithms.chain.hamiltonian import GuidedHamiltonian, is_smooth_in
+from pymc_mbml.algorithms.chain.hamiltonian import WALLS, GuidedHamiltonian, is_smooth_in
 from pymc_mbml.algorithms.chain.learning import (
     FactorisedHamiltonian,
     LearningHamiltonian,
@@ -19,6 +19,7 @@ from pymc_mbml.algorithms.chain.marginal import MarginalMetropolis
 from pymc_mbml.algorithms.chain.walkers import Move, Walkers
 from pymc_mbml.algorithms.collapse import Collapse, collapse_around, leftover
 from pymc_mbml.blocks.structure import Structure, mask_of_variables
+from pymc_mbml.expressions import linear
 from pymc_mbml.factors.part import reading
 from pymc_mbml.graph import ContinuousVariable
 
@@ -140,6 +141,11 @@ class Kernel:
             self.moves.append(MarginalMetropolis(outer, collapse, self.approximation))
             self._redraw(collapse)
             self._jumping |= outer.mask
+            # The Gaussian follows what shifts its predictors, but the data may pin it regardless.
+            sites = gaussian.sites if gaussian and collapse.gaussian else []
+            if any(linear.parts(site.predictor)[0].variables & outer.mask for site in sites):
+                plain = Collapse(structure, [], None, False, outer.mask)
+                self.moves.append(MarginalMetropolis(outer, plain, None))
 
     def _redraw(self, collapse: Collapse) -> None:
         blocks = [*collapse.conjugates, *([collapse.gaussian] if collapse.gaussian else [])]
@@ -178,7 +184,7 @@ class Kernel:
             or mask & structure.graph.space.integers
         ):
             return
-        if is_smooth_in(structure.parts, mask):
+        if is_smooth_in(structure.parts, mask, but=WALLS):
             self._summed = SummedHamiltonian(structure)
             self._gibbs, self.moves = (
                 self.moves,
@@ -226,17 +232,16 @@ class Kernel:
         """Roughly the numbers touched in one sweep of one walker."""
         return self.structure.cost * max(1, sum(move.passes for move in self.moves))
 
-    @property
-    def overhead(self) -> float:
-        """What Python's own time in a sweep would be worth in `work`, for budgets."""
-        return 1e6 * max(1, sum(move.passes for move in self.moves))
+    def effort(self, batch: int) -> float:
+        """The work in one sweep of some walkers, with what Python's own time would be worth."""
+        return batch * self.work + 1e6 * max(1, sum(move.passes for move in self.moves))
 
     def scatter(self, walkers: Walkers, rng: np.random.Generator) -> None:
-        """Draw the gated blocks given the discrete states as they are, however poor those are."""
-        walkers.tuning = True
+        """Draw the gated blocks given the discrete states, however poor those are."""
+        walkers.tuning = True  # which excuses an improper block
         with np.errstate(all="ignore"):
             for block, move in self._draws.items():
-                if block.gated and isinstance(move, ConjugateDraw | GaussianDraw):
+                if isinstance(move, ConjugateDraw | GaussianDraw) and block.gated:
                     move(walkers, rng)
 
     def sweep(self, walkers: Walkers, rng: np.random.Generator) -> None:

@@ -4,72 +4,28 @@ from collections import deque
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
-from pymc_mbml.algorithms.chain.hamiltonian import QUARTER_TURN, Hamiltonian
+from pymc_mbml.algorithms.chain.hamiltonian import QUARTER_TURN, WALLS, Hamiltonian, is_smooth_in
+from pymc_mbml.algorithms.chain.metric import DENSE_METRIC, Linearisation, Metric
 from pymc_mbml.algorithms.chain.walkers import Walkers
 from pymc_mbml.algorithms.notes import Slopes
-from pymc_mbml.arrays import Array, Sparse, scaled_rows
-from pymc_mbml.blocks.gaussian import GaussianBlock, columns_of
+from pymc_mbml.arrays import Array
+from pymc_mbml.blocks.gaussian import GaussianBlock
 from pymc_mbml.blocks.structure import Structure
-from pymc_mbml.expressions.evaluation import Values
+from pymc_mbml.expressions.evaluation import Values, evaluate
 from pymc_mbml.factors.part import Part, Weights
 
-DENSE_METRIC = 300
 HISTORY = 2_000_000
-
-
-class Metric:
-    """The covariance `root @ root.T` between scales, offering what a factorisation does."""
-
-    valid = True
-
-    def __init__(self, scales: Array, root: Array | None = None) -> None:
-        self.scales, self.root = scales, root
-        self.inverse = None if root is None else linalg.inv(root)
-
-    def whiten(self, x: Array) -> Array:
-        return x / self.scales if self.root is None else self.inverse @ (x / self.scales)
-
-    def colour(self, white: Array) -> Array:
-        return self.scales * (white if self.root is None else self.root @ white)
-
-    def pull_back(self, slope: Array) -> Array:
-        return slope * self.scales if self.root is None else self.root.T @ (slope * self.scales)
-
-    def linear_variances(self, matrix: Sparse) -> Array:
-        if self.root is None:
-            return matrix.power(2) @ self.scales**2
-        return ((matrix @ (self.scales * self.root)) ** 2).sum(axis=1, keepdims=True)
-
-    @staticmethod
-    def fitted(z: Array, slope: Array, fallback: Array) -> "Metric":
-        """For a Gaussian, the covariance of the slopes is the inverse of that of the values. Their
-        geometric mean is right for any sample from one, however small."""
-        scales = np.sqrt(z.std(axis=1, keepdims=True) / slope.std(axis=1, keepdims=True))
-        scales = np.where(np.isfinite(scales) & (scales > 0), scales, fallback)
-        size, count = z.shape
-        if size > DENSE_METRIC or count < 2 * size + 8:
-            return Metric(scales)
-        ridge = 1e-3 * np.eye(size) * np.median((z / scales).var(axis=1) + 1e-100)
-        values, slopes = (np.cov(each) + ridge for each in (z / scales, slope * scales))
-        if not np.isfinite(values + slopes).all():
-            return Metric(scales)
-        spectrum, axes = linalg.eigh(slopes)
-        half = axes * np.sqrt(np.maximum(spectrum, 1e-12 * spectrum[-1]))
-        spectrum, vectors = linalg.eigh(half.T @ values @ half)
-        spectrum = np.maximum(spectrum, 1e-12 * spectrum[-1])
-        return Metric(scales, linalg.solve(half.T, vectors * spectrum**0.25))
 
 
 class LearningHamiltonian(Hamiltonian):
     def __init__(self, coordinates: Coordinates, parts: list[Part]) -> None:
         super().__init__(coordinates, parts)
-        self.columns, size = columns_of(coordinates.variables), coordinates.size
+        size = coordinates.size
         self.history: deque[tuple[Array, Array]] = deque(maxlen=max(12, HISTORY // (10 * size)))
         self.centre, self.metric = np.zeros((size, 1)), Metric(np.ones((size, 1)))
-        self._linearised: tuple[Array, Sparse, Array] | None = None
+        self._linearised: Linearisation | None = None
 
     def frame(self, walkers: Walkers) -> tuple[Array, Any]:
         return self.centre, self.metric
@@ -98,22 +54,34 @@ class LearningHamiltonian(Hamiltonian):
         self.turn = QUARTER_TURN * (1.5 if metric.root is None and len(z) < DENSE_METRIC else 1)
         pull = np.clip(metric.pull_back(slope.mean(axis=1, keepdims=True)), -2, 2)
         self.centre = z.mean(axis=1, keepdims=True) + metric.colour(pull * self.smooth.all())
+        if not is_smooth_in(self.parts, self.coordinates.mask):
+            self.allow_for_jumps(not self._walls_are_far(walkers, rng))
         self._linearised = None
         self.is_learning = (
             len(z) <= DENSE_METRIC and z.shape[1] < 8 * len(z) and self.step.shared < 1
         )
 
     def slopes(self, z: Array, pull: Array, features: Array, frame: Any) -> Slopes:
-        """Stein's identity is applied to the values' linear approximation at the centre."""
         if self._linearised is None:
-            point = features[:, :1].copy()
-            self.coordinates.write(point, self.centre)
-            rates = self.coordinates.rates(point)
-            rates = scaled_rows(rates, 1.0 * (abs(rates) @ ~self.smooth[:, 0] == 0))
-            self._linearised = point[self.columns], rates, frame.linear_variances(rates)
-        middle, rates, variances = self._linearised
-        values, linear = features[self.columns], rates @ (z - self.centre)
-        return Slopes(self.columns, values, middle, linear, rates @ pull, variances)
+            self._linearised = Linearisation(
+                self.coordinates, self.centre, frame, features, self.smooth
+            )
+        return self._linearised.slopes(z, pull, features)
+
+    def _walls_are_far(self, walkers: Walkers, rng: np.random.Generator) -> bool:
+        """Whether the only jumps are hard constraints that lie well outside the posterior."""
+        if not is_smooth_in(self.parts, self.coordinates.mask, but=WALLS):
+            return False
+        walls = [
+            n
+            for p in self.parts
+            for n in p.expression.nodes
+            if getattr(n, "operation", None) in WALLS
+        ]
+        features = np.repeat(walkers.features[:, :1], 64, axis=1)
+        spread = self.metric.colour(3 * rng.standard_normal((self.coordinates.size, 64)))
+        self.coordinates.write(features, self.centre + spread)
+        return all(np.isfinite(evaluate(wall, features)).all() for wall in walls)
 
 
 class FactorisedHamiltonian(LearningHamiltonian):
@@ -139,11 +107,12 @@ class SummedHamiltonian(LearningHamiltonian):
     """
 
     description = "Hamiltonian Monte Carlo, with discrete elements summed out"
+    longest = 6
 
     def __init__(self, structure: Structure) -> None:
         super().__init__(Coordinates(structure.moving), structure.parts)
         self.structure, self.moving = structure, False
-        self.step.shared, self.most_steps = 1.2, 6
+        self.step.shared = 1.2
         self.ungated = [part for part in self.parts if not part.factor.scope]
 
     def terms(

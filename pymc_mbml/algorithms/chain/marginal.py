@@ -4,11 +4,16 @@ This removes funnels, since a scale moves without regard to where its Gaussian h
 jumps between modes. The blocks must be drawn afresh straight afterwards.
 """
 
+from collections import deque
+
 import numpy as np
 
 from pymc_mbml.algorithms.chain.approximation import Approximation
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
+from pymc_mbml.algorithms.chain.hamiltonian import is_smooth_in
+from pymc_mbml.algorithms.chain.metric import Linearisation, Metric
 from pymc_mbml.algorithms.chain.proposal import Proposal
+from pymc_mbml.algorithms.chain.summit import summit
 from pymc_mbml.algorithms.chain.walkers import (
     Move,
     StepSize,
@@ -20,6 +25,7 @@ from pymc_mbml.algorithms.collapse import Collapse
 from pymc_mbml.arrays import Array, floored, is_impossible, normalise
 
 SCAN_POINTS, SCAN_WORK = 20_000, 1.5e6
+FEW_WALKERS, NUDGE = 48, 1e-3
 GOOD_JUMPS = 0.4
 """The share of accepted jumps above which small steps add nothing."""
 
@@ -40,6 +46,9 @@ class MarginalMetropolis(Move):
         self.history: list[Array] = []
         self.jumps: list[float] = []
         self.small_steps = 2
+        self.attempts: deque[tuple[Array, Array, Array]] = deque(maxlen=150)
+        self.summit: tuple[Array, Array] | None = None
+        self._linearisation: Linearisation | None = None
 
     def __call__(self, walkers: Walkers, rng: np.random.Generator) -> None:
         features, messages, white = walkers.features, None, None
@@ -58,6 +67,8 @@ class MarginalMetropolis(Move):
         def attempt(new_z: Array, correction: Array) -> Array:
             new, values = density(new_z)
             log_ratio = new - current + correction
+            if walkers.tuning and z.shape[1] < FEW_WALKERS:
+                self.attempts.append((z.copy(), new_z, new - current))
             # Between equally impossible points, drift back towards the origin and not away.
             lost = is_impossible(new) & (new == current)
             log_ratio[lost] = ((z**2 - new_z**2).sum(axis=0) / 50)[lost]
@@ -81,6 +92,11 @@ class MarginalMetropolis(Move):
             walkers.memo = current
         if walkers.tuning:
             self.history.append(z)
+        if walkers.notes is not None and self._linearisation:
+            root, slopes = self._linearisation.metric.root, []
+            for axis in root.T:  # the slopes along these are the slopes in whitened coordinates
+                slopes.append((density(z + NUDGE * axis[:, None])[0] - current) / NUDGE)
+            walkers.notes.slopes[self] = self._linearisation.slopes(z, root @ slopes, features)
 
     def scan(self, walkers: Walkers, rng: np.random.Generator) -> None:
         """Restart some walkers by importance resampling, which finds peaks too narrow to fall into.
@@ -109,7 +125,7 @@ class MarginalMetropolis(Move):
         if not recent and walkers.state.batch > 1:
             recent = [self.coordinates.read(walkers.features)]
         if recent:
-            points = np.hstack(recent)
+            points = self._with_summit(np.hstack(recent), walkers, rng)
             before = self.proposal.local if self.proposal else np.eye(len(points))
             if (points.std(axis=1) > 0).all():
                 self.proposal = Proposal(points, rng)
@@ -119,3 +135,17 @@ class MarginalMetropolis(Move):
             often = np.mean(self.jumps[len(self.jumps) // 2 :]) > GOOD_JUMPS
             self.small_steps = 0 if often and not self.approximation else 1
         self.history, self.jumps = [], []
+
+    def _with_summit(self, points: Array, walkers: Walkers, rng: np.random.Generator) -> Array:
+        """The points, outnumbered by draws from the Gaussian of the attempts if there is one."""
+        self.summit = (
+            summit(*map(np.hstack, zip(*self.attempts, strict=True))) if self.attempts else None
+        )
+        self._linearisation = None
+        if self.summit is None:
+            return points
+        mean, root = self.summit[0], np.linalg.cholesky(self.summit[1])
+        if is_smooth_in(walkers.structure.parts, self.coordinates.mask | self.collapse.mask):
+            metric = Metric(np.ones_like(mean), root)
+            self._linearisation = Linearisation(self.coordinates, mean, metric, walkers.features)
+        return np.hstack([points, mean + root @ rng.standard_normal((len(mean), 600))])

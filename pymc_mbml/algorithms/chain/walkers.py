@@ -35,6 +35,9 @@ class Walkers:
     def set_states(self, states: Array) -> None:
         self.state.states, self._weights = states, None
 
+    def restart(self, state: State) -> None:
+        self.state, self.memo, self._weights = state, None, None
+
     def members(self, index: Array) -> "Walkers":
         return Walkers(self.structure, self.state.members(index))
 
