@@ -41,7 +41,7 @@ class Answer(ABC):
 
     @abstractmethod
     def distribution(self, variable: Variable) -> Any:
-        """A member of `families` shaped like the variable, or `Moments`, or None for "use draws"."""
+        """A member of `families` shaped like the variable, `Moments`, or None for draws."""
 
     @abstractmethod
     def draw(self, count: int, rng: np.random.Generator) -> State:

@@ -179,7 +179,8 @@ class Plan:
                 "independent exact draws" if share.exact else "a Markov chain over these blocks"
             )
         else:
-            drawing = f"PyMC draws {quoted(share.theirs) if share.ours else 'everything'}, since {share.reason}"
+            theirs = quoted(share.theirs) if share.ours else "everything"
+            drawing = f"PyMC draws {theirs}, since {share.reason}"
         return "\n".join([*lines, f"sample: {drawing}"])
 
 

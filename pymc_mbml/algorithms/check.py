@@ -1,4 +1,4 @@
-"""The accuracy check: an inexact answer is tested against the true density, and kept or replaced."""
+"""The accuracy check: an inexact answer is tested on the true density, and kept or replaced."""
 
 from typing import Any
 
@@ -43,12 +43,15 @@ class Checked(Answer):
         self.chain, self.method, self.kept = chain, method, kept
         self.seed = int(rng.integers(2**62))
         self.statistics, self.vector = found.statistics, found.vector
-        self._log_evidence = found.log_evidence if isinstance(found, Integral) else None
+        self.integral = found if isinstance(found, Integral) else None
         self.draw_budget = int(np.clip(1e8 / (chain.kernel.work * chain.thinning), 4000, 16_000))
 
     @property
     def log_evidence(self) -> float | None:
-        return self._log_evidence
+        return self.integral.log_evidence if self.integral else None
+
+    def linear(self, table: Factor) -> Any:
+        return self.integral.moments(table) if self.integral else None
 
     def distribution(self, variable: Variable) -> Any:
         if self.kept and not getattr(variable, "rebased", False):
@@ -145,7 +148,8 @@ def _has_the_shape(guess: Propagated, found: Estimate) -> bool:
 def _unconverged(chain: Chain) -> UnsupportedModelError:
     name = f"'{chain.slowest}'" if chain.slowest else "the model"
     return UnsupportedModelError(
-        f"Cannot vouch for the posterior of {name}: draws from several starts do not settle on one "
-        "answer. It may have several modes, very heavy tails, or no proper posterior. Use mb.sample "
-        'and look at its diagnostics, or method="vmp" or "ep" for an unchecked answer near one mode.'
+        f"Cannot vouch for the posterior of {name}: draws from several starts do not settle on "
+        "one answer. It may have several modes (as when mixture components can swap labels), "
+        "very heavy tails, or no proper posterior. Use mb.sample and look at its diagnostics, or "
+        'method="vmp" or "ep" for an unchecked answer near one mode.'
     )

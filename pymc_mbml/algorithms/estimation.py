@@ -86,52 +86,69 @@ def _summarise(
     return Estimate(statistics, vector, by_block, units, worst)
 
 
+def _has_seen_the_tails(found: Estimate, sweeps: int) -> bool:
+    """Among many skewed elements, a short run misjudges the error of a few. Errors that are tiny
+    anyway show that no element is skewed."""
+    count = found.statistics.count
+    return (
+        found.error[: 2 * count].max(initial=0) <= FINE_TARGET
+        or sweeps >= 6 * np.log(1 + count) ** 2.5
+    )
+
+
+class _Sums:
+    """Running sums of the means of blocks of sweeps, each longer than the chain's memory."""
+
+    def __init__(self, chain: Chain) -> None:
+        self.chain, features = chain, chain.walkers.features
+        self.statistics = Statistics(chain.structure, np.median(features, axis=1, keepdims=True))
+        self.length, self.blocks = max(3, int(np.ceil(2 * chain.time))), 0
+        self.totals = np.zeros((self.statistics.size, features.shape[1]))
+        self.squares = np.zeros(self.statistics.size)
+        self.controls: dict[Any, Controls] = {}
+
+    def add_block(self, rng: np.random.Generator) -> None:
+        walkers, statistics, block = self.chain.walkers, self.statistics, np.zeros_like(self.totals)
+        for _ in range(self.length):
+            walkers.notes = Notes()
+            self.chain.kernel.sweep(walkers, rng)
+            statistics.add(block, walkers.state, walkers.notes)
+            for move, slopes in walkers.notes.slopes.items():
+                if move not in self.controls:
+                    centre = statistics.centre[statistics.place[slopes.columns]]
+                    self.controls[move] = Controls(slopes, centre)
+                self.controls[move].add(slopes)
+        walkers.notes = None
+        for control in self.controls.values():
+            control.end_block(self.length)
+        block /= self.length
+        self.totals += block
+        self.squares += np.einsum("ij,ij->i", block, block)
+        self.blocks += 1
+
+    def summary(self) -> Estimate:
+        controls = list(self.controls.values())
+        return _summarise(self.statistics, self.totals, self.squares, self.blocks, controls)
+
+
+@np.errstate(all="ignore")
 def estimate(chain: Chain, rng: np.random.Generator) -> Estimate | None:
     """None if the target cannot be met within the budget."""
-    walkers, kernel, batch = chain.walkers, chain.kernel, chain.walkers.state.batch
-    statistics = Statistics(chain.structure, np.median(walkers.features, axis=1, keepdims=True))
-    length = max(3, int(np.ceil(2 * chain.time)))
+    sums, kernel, batch = _Sums(chain), chain.kernel, chain.walkers.state.batch
     budget = np.clip(MOST_WORK * batch / kernel.effort(batch), LEAST_SWEEPS, MOST_SWEEPS)
-    totals, squares, blocks = np.zeros((statistics.size, batch)), np.zeros(statistics.size), 0
-    controls: dict[Any, Controls] = {}
     errors: list[tuple[int, float]] = []
     due = max(2, -(-LEAST_BLOCKS // batch))
-    with np.errstate(all="ignore"):
-        while True:
-            block = np.zeros_like(totals)
-            for _ in range(length):
-                walkers.notes = Notes()
-                kernel.sweep(walkers, rng)
-                statistics.add(block, walkers.state, walkers.notes)
-                for move, slopes in walkers.notes.slopes.items():
-                    if move not in controls:
-                        centre = statistics.centre[statistics.place[slopes.columns]]
-                        controls[move] = Controls(slopes, centre)
-                    controls[move].add(slopes)
-            walkers.notes = None
-            for control in controls.values():
-                control.end_block(length)
-            block /= length
-            totals += block
-            squares += np.einsum("ij,ij->i", block, block)
-            blocks += 1
-            if blocks < due:
-                continue
-            found, sweeps = (
-                _summarise(statistics, totals, squares, blocks, list(controls.values())),
-                blocks * length * batch,
-            )
-            if found.worst <= (FINE_TARGET if sweeps * kernel.work < CHEAP_WORK else TARGET):
-                return found
-            shortfall = min(found.worst / TARGET, 1e6) ** 2
-            errors.append((sweeps, found.worst))
-            stalled = any(
-                20 * then <= sweeps and error < 1.5 * found.worst for then, error in errors
-            )
-            if (
-                stalled
-                or sweeps > budget
-                or (sweeps > budget / 10 and sweeps * shortfall > 3 * budget)
-            ):
-                return None
-            due = int(blocks * np.clip(shortfall, 1.15, 2)) + 1
+    while True:
+        while sums.blocks < due:
+            sums.add_block(rng)
+        found, sweeps = sums.summary(), sums.blocks * sums.length * batch
+        target = FINE_TARGET if sweeps * kernel.work < CHEAP_WORK else TARGET
+        if found.worst <= target and _has_seen_the_tails(found, sweeps):
+            return found
+        shortfall = min(found.worst / TARGET, 1e6) ** 2
+        errors.append((sweeps, found.worst))
+        stalled = any(20 * then <= sweeps and error < 1.5 * found.worst for then, error in errors)
+        too_long = sweeps > budget or (sweeps > budget / 10 and sweeps * shortfall > 3 * budget)
+        if shortfall > 1 and (stalled or too_long):
+            return None
+        due = int(sums.blocks * np.clip(shortfall, 1.15, 2)) + 1

@@ -1,5 +1,6 @@
 """Numerical integration over the few variables that make the rest of a model exact."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +11,12 @@ from pymc_mbml.algorithms.chain.kernel import widest_collapse
 from pymc_mbml.algorithms.collapse import Collapse, Solutions, leftover
 from pymc_mbml.algorithms.notes import Notes
 from pymc_mbml.algorithms.statistics import Statistics
+from pymc_mbml.answer import Moments
 from pymc_mbml.arrays import Array, normalise
 from pymc_mbml.blocks.gaussian import columns_of
 from pymc_mbml.blocks.structure import Structure
-from pymc_mbml.graph import State
+from pymc_mbml.expressions.evaluation import evaluate
+from pymc_mbml.graph import Factor, State
 
 POINTS = {1: 129, 2: 41, 3: 25}
 """Points along each axis of a grid, by the number of dimensions."""
@@ -32,6 +35,31 @@ class Integral:
     statistics: Statistics
     vector: Array
     log_evidence: float
+    integrand: "Integrand"
+    nodes: "Nodes"
+
+    def moments(self, table: Factor) -> Moments | None:
+        """A grid serves for smooth functions of the variables on it, and reaches tails that draws
+        would not."""
+        expression, nodes, integrand = table.expression, self.nodes, self.integrand
+        is_grid = nodes.index.max() >= max(HERMITE_ORDERS)
+        if (
+            table.scope
+            or not expression.variables
+            or expression.variables & ~integrand.coordinates.mask
+        ):
+            return None
+        if not (is_grid and expression.smooth) or expression.size * nodes.shares.size > GRID_WORK:
+            return None
+        shares = nodes.shares[nodes.shares > 0]
+        z = nodes.values[: integrand.coordinates.size, nodes.shares > 0]
+        with np.errstate(all="ignore"):
+            values = integrand.values(z, lambda features: evaluate(expression, features))
+            mean = values @ shares
+            variance = (values - mean[:, None]) ** 2 @ shares
+        return (
+            Moments(mean[table.kind], variance[table.kind]) if np.isfinite(variance).all() else None
+        )
 
 
 @dataclass
@@ -93,14 +121,17 @@ class Integrand:
         densities = self.densities(z)
         shares = densities + np.log(weights)[index].sum(axis=0) + np.log(np.diag(root)).sum()
         log_total = float(normalise(shares))
-        return Nodes(index, np.vstack([z, self._values(z)]), densities, shares, log_total)
+        columns = columns_of(self.coordinates.variables)
+        values = self.values(z, lambda features: features[columns])
+        return Nodes(index, np.vstack([z, values]), densities, shares, log_total)
 
-    def _values(self, z: Array) -> Array:
+    def values(self, z: Array, read: Callable[[Array], Array]) -> Array:
+        """What `read` makes of the features at each point."""
         values = []
         for chunk in self.chunks(z.shape[1]):
             features = np.repeat(self.base, chunk.size, axis=1)
             self.coordinates.write(features, z[:, chunk])
-            values.append(features[columns_of(self.coordinates.variables)])
+            values.append(read(features))
         return np.hstack(values)
 
     def by_hermite(self, mean: Array, covariance: Array) -> Nodes | None:
@@ -149,7 +180,7 @@ class Integrand:
             statistics.add(total, State(found.features, np.zeros((0, chunk.size))), Notes.of(found))
             vector += total @ shares[chunk]
         log_evidence = nodes.log_total + self.structure.graph.log_volume
-        return Integral(statistics, vector / shares.sum(), log_evidence)
+        return Integral(statistics, vector / shares.sum(), log_evidence, self, nodes)
 
 
 def integrate(chain: Chain) -> Integral | None:

@@ -15,7 +15,7 @@ FIRST_SWEEPS, LATER_SWEEPS, STEP = 12, 4, 0.8
 
 
 class Approximation:
-    """Given the other variables, the sites make the block Gaussian. `guide` is a finished loop's."""
+    """Sites that make the block Gaussian given the rest. `guide` is a finished loop's."""
 
     def __init__(self, block: GaussianBlock, guide: Any = None) -> None:
         self.block, self.joint = block, Joint(block)
@@ -61,7 +61,7 @@ class Approximation:
         self._belief, self._sweeps = belief, LATER_SWEEPS
 
     def _without_negative_sites(self, belief: Belief, features: Array, weights: Weights) -> Belief:
-        """Negative precisions could make the Gaussian improper at other values. The pull is kept."""
+        """Negative precisions could make the Gaussian improper elsewhere. Their pull is kept."""
         for sites in self.joint.sites:
             precision, shift = sites.messages.values
             if (negative := np.minimum(precision, 0)).any():

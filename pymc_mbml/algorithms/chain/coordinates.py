@@ -27,7 +27,7 @@ class _Identity:
         return np.zeros(z.shape)
 
     def slope(self, features: Array, gradient: Array) -> Array:
-        """The slope of the log density and log Jacobian, from the former's slope by the features."""
+        """The slope of log density plus log Jacobian, from the density's by the features."""
         return gradient[self.segment.rows()]
 
 

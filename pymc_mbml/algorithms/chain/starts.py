@@ -22,7 +22,7 @@ REACH = 6.0
 def prior_starts(structure: Structure, batch: int, rng: np.random.Generator) -> State:
     """Draws from the priors, and jittered copies of the initial point.
 
-    Under hard constraints the first is that point itself, which the user may have chosen to meet them.
+    Under hard constraints the first is that point itself, which may have been chosen to meet them.
     """
     mask = mask_of_variables(structure.moving)
     smooth = is_smooth_in(structure.parts, mask) and not mask & structure.graph.space.integers

@@ -43,7 +43,7 @@ class Walkers:
 
 
 class Move(ABC):
-    """An update that leaves the posterior unchanged. It adapts only while the walkers are tuning."""
+    """An update that leaves the posterior unchanged. It adapts only while the walkers tune."""
 
     description: str
     alone = False  # whether nothing else changes what this move's density depends on
