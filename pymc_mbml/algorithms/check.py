@@ -75,7 +75,8 @@ class Checked(Answer):
         if not solver.exact or structure.cost < SMALL_MODEL:
             return None
         walkers, batch = walkers.members(np.arange(walkers.state.batch)), walkers.state.batch
-        total = squares = 0
+        total: Array = 0
+        squares: Array = 0
         for count in range(batch, self.draw_budget + batch, batch):
             features = self.chain.draws(walkers, 1, rng).features
             chances = solver.solve(structure.tables(features)).query(table.scope)

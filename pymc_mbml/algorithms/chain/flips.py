@@ -78,7 +78,10 @@ class FlipMetropolis(Move):
             )
             weights = structure.weights_at(state.states)
             found = self.collapse(
-                state.features, weights, approximation and approximation.messages(weights), white
+                state.features,
+                weights,
+                approximation.messages(weights) if approximation else None,
+                white,
             )
             return found.log_density, found.features
 

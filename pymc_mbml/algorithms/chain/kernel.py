@@ -193,9 +193,9 @@ class Kernel:
 
     def _mark_lone_move(self) -> None:
         """A move may remember its density if all others only redraw what it integrates out."""
-        first, *rest = self.moves or [None]
-        if first is None or self.structure.given:
+        if not self.moves or self.structure.given:
             return
+        first, *rest = self.moves
         inner: list[Any] = []
         if isinstance(first, MarginalMetropolis) and not first.approximation:
             inner = [self._draws[b] for b in self._draws if b.mask & first.collapse.mask]

@@ -16,7 +16,7 @@ class Metric:
 
     valid = True
 
-    def __init__(self, scales: Array, root: Array | None = None) -> None:
+    def __init__(self, scales: Array, root: Array = None) -> None:
         self.scales, self.root = scales, root
         self.inverse = None if root is None else linalg.inv(root)
 

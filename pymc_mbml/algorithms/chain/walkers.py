@@ -62,7 +62,8 @@ class StepSize:
     """Each walker adapts its own while tuning, so that one far from the rest can find its way."""
 
     def __init__(self, start: float, target: float, largest: float = np.inf) -> None:
-        self.shared, self.target, self.largest = start, target, largest
+        self.shared: Array = start
+        self.target, self.largest = target, largest
         self._own: Array = None
         self._history: list[Array] = []
         self._updates, self.is_tuned = 0, False
