@@ -53,9 +53,13 @@ class Collapse:
         weights: Weights,
         messages: Messages | None = None,
         white: Array = None,
+        blocks_only: bool = False,
     ) -> Solutions:
         """A Gaussian with sites cannot be integrated out. It is held instead at the point `white`
-        of its approximation by `messages`, and the density is that of those coordinates."""
+        of its approximation by `messages`, and the density is that of those coordinates.
+
+        `blocks_only` leaves out of the density what `parts` add at the features found.
+        """
         found, total = Solutions(features.copy()), np.zeros(features.shape[1])
         valid = np.ones(total.shape, bool)
         with np.errstate(all="ignore"):
@@ -63,9 +67,7 @@ class Collapse:
                 parameters = found.conjugates[block] = block.parameters(features, weights)
                 valid &= (parameters > 0).all(axis=(0, 1))
                 total += block.family.log_normaliser(parameters).sum(axis=0)
-                found.features[block.columns] = (
-                    0  # which removes the terms that the normaliser holds
-                )
+                found.features[block.columns] = 0  # the normaliser holds those terms
             if self.gaussian:
                 belief = found.gaussian = self.gaussian.solve(features, weights, messages or {})
                 shift = 0 if white is None else belief.factorisation.colour(white)
@@ -75,7 +77,8 @@ class Collapse:
             if self.solver:
                 found.discrete = self.solver.solve(self.structure.tables(found.features))
                 total += found.discrete.log_normaliser
-            total += log_density(self.parts, found.features, weights)
+            if not blocks_only:
+                total += log_density(self.parts, found.features, weights)
         found.log_density = np.where(valid & np.isfinite(total), total, 1e10 * IMPOSSIBLE)
         return found
 

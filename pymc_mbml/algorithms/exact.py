@@ -1,12 +1,18 @@
 """Exact answers: one solve of independent blocks, and why a model may have none."""
 
+from functools import cache
+
 import numpy as np
 
 from pymc_mbml.algorithms.collapse import Collapse, Solutions, collapse_around, leftover
 from pymc_mbml.algorithms.solved import Solved
 from pymc_mbml.arrays import is_impossible
 from pymc_mbml.blocks.structure import Structure, impossible
+from pymc_mbml.expressions.algebra import is_call
 from pymc_mbml.expressions.evaluation import evaluate
+from pymc_mbml.expressions.nodes import Affine, Constant, Sum
+from pymc_mbml.expressions.operations import SQUARE
+from pymc_mbml.factors.part import Part, log_density
 
 
 def independent_blocks(structure: Structure) -> Collapse | None:
@@ -29,10 +35,33 @@ def origin(structure: Structure) -> np.ndarray:
 
 def solve_once(collapse: Collapse) -> Solved:
     structure = collapse.structure
-    solutions = collapse(origin(structure), structure.fixed_weights)
+    weights, waits = structure.fixed_weights, all(map(_is_finite, collapse.parts))
+    solutions = collapse(origin(structure), weights, blocks_only=waits)
     require_posterior(structure, solutions)
-    evidence = float(solutions.log_density[0] + structure.graph.log_volume)
-    return Solved(structure, solutions, "exact", True, lambda: evidence)
+
+    @cache
+    def evidence() -> float:
+        rest = log_density(collapse.parts if waits else [], solutions.features, weights)
+        return float(solutions.log_density[0] + rest[0] + structure.graph.log_volume)
+
+    return Solved(structure, solutions, "exact", True, evidence)
+
+
+def _is_finite(part: Part) -> bool:
+    """Whether it plainly cannot make the data impossible, so that its value can wait."""
+    for node in part.expression.nodes:
+        if isinstance(node, Affine | Constant):
+            numbers = [node.offset]
+        elif isinstance(node, Sum):
+            numbers = [weight for weight, _ in node.terms]
+        elif is_call(node, SQUARE):
+            numbers = []
+        else:
+            return False
+        with np.errstate(over="ignore"):
+            if not all(each @ each < 1e100 for each in numbers):
+                return False
+    return True
 
 
 def require_posterior(structure: Structure, solutions: Solutions) -> None:

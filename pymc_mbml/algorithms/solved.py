@@ -19,7 +19,8 @@ from pymc_mbml.solvers.conjugate import DIRICHLET
 
 def discrete_marginal(variable: DiscreteVariable, probabilities: Array) -> Any:
     """From probabilities of shape (states, elements)."""
-    table = np.moveaxis(probabilities.reshape(variable.states, *variable.shape), 0, -1)
+    table = probabilities.reshape(variable.states, *variable.shape)
+    table = table.transpose(*range(1, table.ndim), 0)
     return families.Discrete(table, variable.lowest + np.arange(variable.states))
 
 
@@ -40,11 +41,8 @@ class Solved(Answer):
     ) -> None:
         self.structure, self.solutions, self._evidence = structure, solutions, evidence
         self.method, self.exact = method, exact
-        self.draw_budget = int(
-            np.clip(
-                2e8 / (structure.graph.sizes.size + structure.graph.space.size + 1), 4000, 20_000
-            )
-        )
+        size = structure.graph.sizes.size + structure.graph.space.size + 1
+        self.draw_budget = min(max(200_000_000 // size, 4000), 20_000)
 
     @property
     def log_evidence(self) -> float | None:
@@ -122,7 +120,8 @@ class Solved(Answer):
                     own_mean, own_variance = _conjugate_sums(block, parameters, own)
                     mean, variance = mean + own_mean, variance + own_variance
                     unread -= own.nnz
-        return None if unread else np.broadcast_arrays(mean, variance)
+        mean, variance = np.broadcast_arrays(mean, variance)
+        return None if unread else (mean, variance)
 
     def _moments(self, mean: Array, variance: Array, shape: tuple[int, ...]) -> Moments:
         return Moments(mean[:, 0].reshape(shape), variance[:, 0].reshape(shape))

@@ -110,7 +110,9 @@ def spread(expression: Expression, size: int) -> Any:
     if expression.size == size:
         return expression
     base, terms = parts(expression)
-    if base.size != size:
+    if isinstance(base, Constant) and base.size != size:
+        base = Constant(np.full(size, base.offset[0]))
+    elif base.size != size:
         base = base.taken(np.zeros(size, int), expression_of)  # type: ignore[assignment]
     return Sum(base, terms) if terms else base
 

@@ -55,6 +55,7 @@ class Expression:
     size: int
     children: tuple["Expression", ...] = ()
     is_smooth = True
+    last_use: tuple[Any, Any] = None, None  # what lowering last made of it, and from what else
 
     @cached_property
     def space(self) -> Any:

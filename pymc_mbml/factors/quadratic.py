@@ -40,7 +40,9 @@ class Quadratic:
             return None
         counts = self.precision.weights({factor: factor.counts})
         if not precision.variables:
-            return self.jacobian.design.gram(counts * evaluate(precision, None)), linear.ONE
+            each = evaluate(precision, None)
+            each = each[:1] if (each == each[0]).all() else each
+            return self.jacobian.design.gram(counts * each), linear.ONE
         _, first, group = np.unique(precision.fingerprint, return_index=True, return_inverse=True)
         if first.size > FEW_PRECISIONS:
             return None

@@ -47,7 +47,7 @@ class Quadrature:
     lines: dict[Expression, tuple[Array, Array]]
 
     def rows(self, rows: Array) -> "Quadrature":
-        lines = {}
+        lines: dict[Expression, tuple[Array, Array]] = {}
 
         def visit(node: Expression) -> Expression:
             if node in self.lines:  # a stand-in, which is never evaluated

@@ -111,10 +111,10 @@ class Discrete(Message):
 
 def _expectation(p: Array, values: Array) -> Array:
     """`p @ values`, without a copy whether the states are outermost or innermost in memory."""
-    states_first = np.moveaxis(p, -1, 0)
+    states_first = p.transpose(-1, *range(p.ndim - 1))
     if states_first.flags.c_contiguous:
-        return np.tensordot(values, states_first, 1)
-    return np.tensordot(p, values, 1)
+        return (values @ states_first.reshape(values.size, -1)).reshape(p.shape[:-1])
+    return (p.reshape(-1, values.size) @ values).reshape(p.shape[:-1])
 
 
 def normalised(weights: Array, subject: str) -> Array:

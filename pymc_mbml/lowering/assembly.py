@@ -62,7 +62,9 @@ def _sharing(new: Factor, old: Factor | None) -> Factor:
 
 
 def _equal(a: LinearMap, b: LinearMap) -> bool:
-    names = "shape", "nnz", "data", "indices", "indptr"
+    if a.matrix.shape != b.matrix.shape:
+        return False
+    names = "data", "indices", "indptr"
     return all(np.array_equal(getattr(a.matrix, n), getattr(b.matrix, n)) for n in names)
 
 

@@ -55,7 +55,9 @@ class Densities:
         try:
             terms = RULES[name](self, rv, value) if name in RULES else None
             if terms is None and name in formulas.FORMULAS:
-                return [elementwise(formulas.FORMULAS[name], value, *self.parameters(rv))]
+                arguments = value, *self.parameters(rv)
+                is_data = not isinstance(value, Plate)
+                return [elementwise(formulas.FORMULAS[name], *arguments, remembers=is_data)]
             return self._from_pymc(rv, value) if terms is None else terms
         except Unreadable:
             raise Untabulate(*self.seen) from None

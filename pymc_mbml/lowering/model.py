@@ -29,6 +29,7 @@ from pymc_mbml.lowering.interpreter import (
 )
 from pymc_mbml.lowering.layout import Choices, Layout, Restart, extent_of
 from pymc_mbml.lowering.lowered import Lowered
+from pymc_mbml.lowering.memory import Memory
 from pymc_mbml.lowering.outline import Outline
 from pymc_mbml.lowering.plate import BadParameter, Tensor, TooDeep, elementwise
 from pymc_mbml.lowering.rows import factor_of
@@ -115,6 +116,7 @@ class Lowering:
         self.ranges: dict[Symbol, tuple[tuple[float, float], list[Symbol]]] = {}
         self.assembly = Assembly()
         self.orders: set[int] = set()
+        self.memory = Memory()
         for rv in layout.kept:
             self.interpreter.known[rv] = self._guarded(rv, self._variable)
         for symbol in layout.kept + outline.observed + outline.potentials:
@@ -227,14 +229,28 @@ class Lowering:
             s: c for s, c in old.checks.items() if stale.isdisjoint(old.needs(s))
         }
         try:
-            for rv, (extent, symbols) in self.ranges.items():
-                if not stale.isdisjoint(symbols) and self._guarded(rv, self._range)[0] != extent:
-                    return False
-            for symbol, piece in self.pieces.items():
-                if not stale.isdisjoint(piece.symbols):
-                    self.pieces[symbol] = self._guarded(symbol, self._piece)
+            return self._update_pieces(data, changed, stale)
         except (Restart, Rebased):
             return False
+
+    def _update_pieces(
+        self, data: dict[Symbol, Any], changed: set[Symbol], stale: set[Symbol]
+    ) -> bool:
+        memory, wanted = self.memory, []
+        for symbol, piece in self.pieces.items():
+            if not stale.isdisjoint(piece.symbols) or memory.reads_any(symbol, changed):
+                if (recalled := memory.recall(symbol, data)) is None:
+                    wanted.append(symbol)
+                else:
+                    self.pieces[symbol] = recalled
+        for rv, (extent, symbols) in self.ranges.items():
+            is_suspect = rv in wanted or not (memory.knows(rv) or stale.isdisjoint(symbols))
+            if is_suspect and self._guarded(rv, self._range)[0] != extent:
+                return False
+        for symbol in wanted:
+            piece = self.pieces[symbol] = self._guarded(symbol, self._piece)
+            symbols = piece.symbols + self.ranges.get(symbol, (None, []))[1]
+            memory.keep(symbol, piece, symbols, self.interpreter, data)
         return True
 
     def _assembled(self, data: dict[Symbol, Any]) -> Lowered:
@@ -279,7 +295,10 @@ def _is_linear_square(node: Expression) -> bool:
 
 
 def _same(new: Any, old: Any) -> bool:
-    return new.shape == old.shape and bool(((new == old) | ((new != new) & (old != old))).all())
+    if new.shape != old.shape:
+        return False
+    differs = new != old
+    return not differs.any() or not (differs & ((new == new) | (old == old))).any()
 
 
 def _is_unwieldy(factor: Factor) -> bool:

@@ -115,6 +115,8 @@ class Outline:
             return False
         if is_discrete(rv):
             return all(map(is_discrete, parents))
+        if distribution_name(rv) == "MixtureRV":  # its hidden component would gate the Gaussian
+            return False
         if has_normal_prior(rv):
             return all(map(has_normal_prior, parents))
         return not parents and distribution_name(rv) in CONJUGATE

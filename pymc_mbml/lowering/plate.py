@@ -17,6 +17,7 @@ from pymc_mbml.expressions.nodes import Constant, Expression
 DEEPEST = 100
 """Levels of nonlinear functions in one expression. Those who read it do so by recursion."""
 
+SHORT_POOL = 2**12
 LONG_POOL = 2**17
 """Entries from which it pays to look for repeats among them."""
 
@@ -73,8 +74,12 @@ class Plate:
         """The pool for other kinds and states, which broadcast to (new kinds, new states)."""
         if self.pool.size == 1:
             return self.pool
+        if self.states == 1 and states.size == 1:
+            return take(self.pool, kinds)
         return take(self.pool, (kinds[:, None] * self.states + states).ravel())
 
+
+Reading = tuple[Plate, Array, Array]  # with its kind for each new kind, and likewise its state
 
 _PALETTES: WeakKeyDictionary[Expression, tuple[Expression, Array]] = WeakKeyDictionary()
 _PRUNED: WeakKeyDictionary[Plate, Plate | None] = WeakKeyDictionary()
@@ -174,8 +179,13 @@ def _joint_kinds(plates: list[Plate], ndim: int) -> tuple[Array, int, list[Array
     return kind, count, members
 
 
-def elementwise(function: Callable[..., Expression], *tensors: Tensor) -> Tensor:
-    """Apply a function of expressions at every joint state of the ports that the tensors read."""
+def elementwise(
+    function: Callable[..., Expression], *tensors: Tensor, remembers: bool = False
+) -> Tensor:
+    """Apply a function of expressions at every joint state of the ports that the tensors read.
+
+    `remembers` is for a fixed function that will meet the same parameters with other data.
+    """
     shape = np.broadcast_shapes(
         *(np.shape(t) if not isinstance(t, Plate) else t.shape for t in tensors)
     )
@@ -183,11 +193,11 @@ def elementwise(function: Callable[..., Expression], *tensors: Tensor) -> Tensor
         return np.zeros(shape)
     plates = [plate_of(tensor) for tensor in tensors]
     if all(plate.kinds == 1 and not plate.ports for plate in plates):
-        pool = function(*(plate.pool for plate in plates))
-        return _checked(Plate(shape, np.zeros((1,) * len(shape), int), 1, pool))
+        single = function(*(plate.pool for plate in plates))
+        return _checked(Plate(shape, np.zeros((1,) * len(shape), int), 1, single))
     kind, kinds, members = _joint_kinds(plates, len(shape))
     ports, sizes, places = _joint_ports(plates, len(shape))
-    if len(ports) > 1 and (prod(sizes) > 256 or kinds * prod(sizes) > 2**12):
+    if len(ports) > 1 and (prod(sizes) > 256 or kinds * prod(sizes) > SHORT_POOL):
         plates = [pruned(plate) for plate in plates]
         ports, sizes, places = _joint_ports(plates, len(shape))
     states = prod(sizes)
@@ -198,11 +208,13 @@ def elementwise(function: Callable[..., Expression], *tensors: Tensor) -> Tensor
     digits = state_digits(tuple(sizes))
     own = [strides_of(p.sizes) @ digits[place] for p, place in zip(plates, places, strict=True)]
     readings = list(zip(plates, members, own, strict=True))
-    pool = None
+    pool: Expression | None = None
     if ports and kinds * states > LONG_POOL and any(plate.pool.variables for plate in plates):
         pool = _by_palette(function, readings, kinds * states)
+    elif remembers and kinds * states <= SHORT_POOL and plates[-1].pool.variables:
+        pool = _remembered(function, readings)
     if pool is None:
-        pool = function(*(plate.entries(member, state) for plate, member, state in readings))
+        pool = _applied(function, readings)
     return _checked(Plate(shape, kind, kinds, pool, tuple(ports), tuple(sizes)))
 
 
@@ -210,6 +222,23 @@ def _checked(plate: Plate) -> Tensor:
     if plate.pool.depth > DEEPEST:
         raise TooDeep
     return settled(plate)
+
+
+def _applied(function: Callable[..., Expression], readings: list[Reading]) -> Expression:
+    return function(*(plate.entries(kinds, states) for plate, kinds, states in readings))
+
+
+def _remembered(function: Callable[..., Expression], readings: list[Reading]) -> Expression:
+    """New data often bring the same kinds of row, and only move them about."""
+    *others, owner = (plate.pool for plate, _, _ in readings)
+    key = (
+        function,
+        [pool.offset.tobytes() if isinstance(pool, Constant) else pool for pool in others],
+        [(p.states, kinds.tolist(), states.tolist()) for p, kinds, states in readings],
+    )
+    if owner.last_use[0] != key:
+        owner.last_use = key, _applied(function, readings)
+    return owner.last_use[1]
 
 
 def _palette(pool: Expression) -> tuple[Expression, Array]:
@@ -221,7 +250,7 @@ def _palette(pool: Expression) -> tuple[Expression, Array]:
 
 
 def _by_palette(
-    function: Callable[..., Expression], readings: list[tuple[Plate, Array, Array]], size: int
+    function: Callable[..., Expression], readings: list[Reading], size: int
 ) -> Expression | None:
     """Work out each distinct entry once, if they are few: a switchpoint gives only two rates."""
     palettes = [_palette(plate.pool) for plate, _, _ in readings]
@@ -301,5 +330,6 @@ def _pruned(plate: Plate) -> Plate:
     old_states = np.reshape(strides, (len(sizes), plate.kinds)).T.astype(int) @ state_digits(
         tuple(sizes)
     )
-    pool = plate.entries(np.arange(plate.kinds), old_states)
+    lone = len(sizes) == len(plate.sizes) == 1  # then an unread port's states are all alike already
+    pool = plate.pool if lone else plate.entries(np.arange(plate.kinds), old_states)
     return Plate(plate.shape, plate.kind, plate.kinds, pool, tuple(ports), tuple(sizes))

@@ -6,9 +6,10 @@ import numpy as np
 
 from pymc_mbml.arrays import Array, distinct_rows, renumbered
 from pymc_mbml.expressions import linear
-from pymc_mbml.expressions.nodes import Affine, Constant
+from pymc_mbml.expressions.nodes import Affine, Constant, Expression
 from pymc_mbml.graph import Factor, Scope, Source
 from pymc_mbml.lowering.plate import (
+    SHORT_POOL,
     BadParameter,
     Plate,
     Tensor,
@@ -41,15 +42,25 @@ def table_of(tensor: Tensor, name: str, is_data: bool = False) -> Factor:
     if not ports:
         return Factor(sources, kind, plate.kinds, linear.spread(plate.pool, plate.kinds))
     plate = _without_repeats(replace(plate, shape=kind.shape, kind=kind, ports=tuple(ports)))
+    form = "outcomes", plate.kinds, plate.sizes
+    if plate.pool.last_use[0] == form:
+        patterns, pattern, entries = plate.pool.last_use[1]
+    else:
+        patterns, pattern, entries = _by_outcome(plate)
+        if plate.pool.size <= SHORT_POOL and plate.pool.variables:
+            plate.pool.last_use = form, (patterns, pattern, entries)
+    pattern = pattern[plate.kind] if len(patterns) > 1 else np.broadcast_to(0, kind.shape)
+    outcomes = entries.size // plate.kinds
+    scope = Scope(np.stack(plate.ports), plate.sizes, pattern, patterns, outcomes)
+    return Factor(sources, plate.kind, plate.kinds, entries, scope)
+
+
+def _by_outcome(plate: Plate) -> tuple[Array, Array, Expression]:
+    """The distinct maps from states to outcomes, each kind's map, and the entries."""
     outcome_of, first_state = _outcomes(plate)
     first, pattern = distinct_rows(outcome_of)
-    outcomes = first_state.shape[1]
-    pattern = pattern[plate.kind] if first.size > 1 else np.broadcast_to(0, kind.shape)
-    scope = Scope(np.stack(plate.ports), plate.sizes, pattern, outcome_of[first], outcomes)
     entries = plate.entries(np.arange(plate.kinds), first_state)
-    return Factor(
-        sources, plate.kind, plate.kinds, linear.spread(entries, plate.kinds * outcomes), scope
-    )
+    return outcome_of[first], pattern, linear.spread(entries, plate.kinds * first_state.shape[1])
 
 
 def _without_repeats(plate: Plate) -> Plate:

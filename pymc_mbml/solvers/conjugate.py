@@ -57,6 +57,10 @@ class Family(ABC):
     def matched_moments(self, parameters: Array) -> tuple[Array, Array]:
         """The mean vector and its total variance: what expectation propagation matches."""
 
+    def marginal_moments(self, parameters: Array) -> tuple[Array, Array]:
+        """The mean vector, and the variance of each of its entries."""
+        return self.matched_moments(parameters)
+
     @abstractmethod
     def from_matched_moments(self, mean: Array, variance: Array) -> Array: ...
 
@@ -98,6 +102,11 @@ class DirichletFamily(Family):
         total = parameters.sum(axis=0)
         mean = parameters * (1 / total)
         return mean, (1 - np.einsum("i...,i...->...", mean, mean)) / (total + 1)
+
+    def marginal_moments(self, parameters: Array) -> tuple[Array, Array]:
+        total = parameters.sum(axis=0)
+        mean = parameters / total
+        return mean, mean * (1 - mean) / (total + 1)
 
     def from_matched_moments(self, mean: Array, variance: Array) -> Array:
         return mean * ((1 - np.einsum("i...,i...->...", mean, mean)) / variance - 1)

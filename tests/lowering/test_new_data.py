@@ -5,6 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 
+import pymc_mbml as mb
 from pymc_mbml.expressions.nodes import Affine
 from pymc_mbml.lowering.model import Lowering
 from tests.lowering.invariant import assert_invariant
@@ -167,3 +168,25 @@ def test_lowering_recovers_from_bad_data():
         lowering.current()
     set_data(model, {"group": GRADES})
     assert_invariant(model, lowered=lowering.current())
+
+
+def test_evidence_that_comes_again_gives_the_same_posterior():
+    rng = np.random.default_rng(0)
+    first, second = rng.dirichlet(np.ones(3), 2), rng.dirichlet(np.ones(2), (2, 3))
+    with pm.Model() as model:
+        cause = pm.Categorical(
+            "cause", pt.as_tensor([[0.3, 0.7], [0.9, 0.1]])[pm.Data("a", np.array(0))]
+        )
+        middle = pm.Categorical(
+            "middle", pt.as_tensor(first)[cause], observed=pm.Data("b", np.array(0))
+        )
+        pm.Categorical(
+            "last", pt.as_tensor(second)[cause, middle], observed=pm.Data("c", np.array(0))
+        )
+    plan = mb.plan(model)
+    for a, b, c in rng.integers([2, 3, 2], size=(40, 3)):
+        pm.set_data({"a": a, "b": b, "c": c}, model=model)
+        joint = np.array([[0.3, 0.7], [0.9, 0.1]])[a] * first[:, b] * second[:, b, c]
+        posterior = plan.infer()
+        assert posterior["cause"].probs == pytest.approx(joint / joint.sum())
+        assert posterior.log_evidence == pytest.approx(np.log(joint.sum()))

@@ -5,6 +5,7 @@ is close to that point. Changes are measured on the beliefs, in sds, which makes
 """
 
 import numpy as np
+from scipy.linalg import lapack
 
 from pymc_mbml.algorithms.propagation.updates import Damped
 from pymc_mbml.arrays import Array
@@ -39,9 +40,8 @@ class Acceleration:
             return None
         products = self._changes[:count] @ self._changes[:count].T
         products.flat[:: count + 1] *= 1 + 1e-7
-        try:
-            weights = np.linalg.solve(products, np.ones(count))
-        except np.linalg.LinAlgError:
+        _, weights, failed = lapack.dposv(products, np.ones(count))
+        if failed:
             return None
         weights /= weights.sum()
         return weights, weights @ self._positions[:count]

@@ -25,13 +25,14 @@ def conjugate_sites(block: ConjugateBlock, part: Part) -> "ConjugateSites":
     statistic, unit = np.divmod(place[matrix.indices[own]], units)
     codes = part.positions[row_numbers(matrix)[own]].astype(np.int64) * units + unit
     codes, item = renumbered(codes, part.factor.expression.size * units)
-    items, data = np.divmod(codes, units), matrix.data[own]
+    (entries, reached), data = np.divmod(codes, units), matrix.data[own]
     if isinstance(block.family, DirichletFamily) and item.size == codes.size and (data == 1).all():
         counted = np.empty_like(statistic)
         counted[item] = statistic
-        return CountSites(block, part, *items, counted)
+        return CountSites(block, part, entries, reached, counted)
     natural = summed_by(statistic * codes.size + item, data, width * codes.size)
-    return ConjugateSites(block, part, *items, block.family.increments(natural.reshape(width, -1)))
+    increments = block.family.increments(natural.reshape(width, -1))
+    return ConjugateSites(block, part, entries, reached, increments)
 
 
 class ConjugateSites:
@@ -45,6 +46,7 @@ class ConjugateSites:
         self.increments, self.links = increments, Links(part.factor, entries, units)
         self.unit = units[self.links.leader]
         self.messages = Damped(np.zeros((self.width, self.unit.size)))
+        self._cavities: list[tuple[Array, Array]] = []  # from the last table, for the next update
 
     def total(self) -> Array:
         """What all the messages add to the block's parameters."""
@@ -70,8 +72,8 @@ class ConjugateSites:
     def _expected_increments(self, chunk: Chunk, share: Array) -> Array:
         return chunk.by_link(share * self._increments(chunk))
 
-    def _matched(self, chunk: Chunk, cavity: Array, share: Array) -> Array:
-        """The parameters that match the tilted distributions."""
+    def _proposed(self, chunk: Chunk, cavity: Array, share: Array) -> Array:
+        """The messages that turn the cavities into members with the tilted moments."""
         family = self.family
         mean, variance = family.matched_moments(cavity)
         shift, own_variance = family.matched_moments(
@@ -81,12 +83,13 @@ class ConjugateSites:
         own_variance += _dot(shift, shift) - chunk.at_uses(variance)
         shift = chunk.by_link(share * shift)
         variance += chunk.by_link(share * own_variance) - _dot(shift, shift)
-        return family.from_matched_moments(mean + shift, variance)
+        return family.from_matched_moments(mean + shift, variance) - cavity
 
     def add_to_table(self, table: Array, parameters: Array) -> None:
+        self._cavities = []
         for chunk in self.links.chunks():
-            cavity = self._cavity(parameters, chunk)[0]
-            self.links.add_to(table, chunk.uses, self._log_masses(chunk, cavity))
+            self._cavities.append(found := self._cavity(parameters, chunk))
+            self.links.add_to(table, chunk.uses, self._log_masses(chunk, found[0]))
 
     def start(self, probabilities: Array) -> None:
         """Begin from the variational messages."""
@@ -94,15 +97,15 @@ class ConjugateSites:
             share = probabilities.reshape(-1)[self.links.slot[chunk.uses]]
             self.messages.values[:, chunk.links] = self._expected_increments(chunk, share)
 
-    def update(self, probabilities: Array, parameters: Array, step: float) -> None:
-        proposed, probabilities = np.empty_like(self.messages.values), probabilities.reshape(-1)
-        for chunk in self.links.chunks():
-            cavity, improper = self._cavity(parameters, chunk)
-            matched = self._matched(chunk, cavity, probabilities.take(self.links.slot[chunk.uses]))
-            np.subtract(matched, cavity, out=proposed[:, chunk.links])
+    def update(self, probabilities: Array, step: float) -> None:
+        """`probabilities` are those that the last table led to."""
+        pieces, probabilities = [], probabilities.reshape(-1)
+        for chunk, (cavity, improper) in zip(self.links.chunks(), self._cavities, strict=True):
+            share = probabilities.take(self.links.slot[chunk.uses])
+            pieces.append(self._proposed(chunk, cavity, share))
             if improper is not None:
-                proposed[:, chunk.links][:, improper] = np.nan
-        self.messages.move(proposed, step)
+                pieces[-1][:, improper] = np.nan
+        self.messages.move(np.concatenate(pieces, axis=1) if pieces[1:] else pieces[0], step)
 
     def divergence(self, parameters: Array) -> float:
         """The sum over links of the cavity's divergence from the marginal."""
@@ -142,19 +145,23 @@ class CountSites(ConjugateSites):
         size = self.width * (chunk.links.stop - chunk.links.start)
         return np.bincount(self._places[chunk.links.start], share, size).reshape(self.width, -1)
 
-    def _matched(self, chunk: Chunk, cavity: Array, share: Array) -> Array:
-        # With a total t, a count moves the mean by (e - mean) / (t + 1), where e marks its place.
-        # `moves` is the expected square of that move, and `shift` the square of its expectation.
-        counts, total = self._expected_increments(chunk, share), cavity.sum(axis=0)
+    def _proposed(self, chunk: Chunk, cavity: Array, share: Array) -> Array:
+        # A count moves the mean by `gain * (e - mean)`, where e marks its category. `outward` is
+        # the expected product of (e - mean) with the mean, and `shift` the squared expected move.
+        places, total = self._places[chunk.links.start], cavity.sum(axis=0)
         chance, gain = chunk.by_link(share), 1 / (total + 1)
-        square, overlap = _dot(cavity, cavity) / total**2, _dot(cavity, counts) / total
-        spread = 1 - square
-        outward = 2 * gain * (overlap - chance * square)
-        moves = gain**2 * (chance * (1 + square) - 2 * overlap)
-        shift = gain**2 * (_dot(counts, counts) - chance * (2 * overlap - chance * square))
-        variance = (1 - chance) * spread * gain + (moves - shift)
-        variance += (chance * spread - outward - moves) / (total + 2)
-        matched_total = (spread - outward - shift) / variance - 1
-        counts *= gain * matched_total
-        counts += cavity * ((1 - chance * gain) * matched_total / total)
-        return counts
+        square = _dot(cavity, cavity) / (total * total)
+        overlap = chunk.by_link(share * cavity.take(places)) / total
+        spread, outward = 1 - square, overlap - chance * square
+        if chunk.link is None:
+            shift = share * (share - overlap - outward)
+        else:
+            counts = self._expected_increments(chunk, share)
+            shift = _dot(counts, counts) - chance * (overlap + outward)
+        # The shift and the variance are held divided by the gain, and the new total times it.
+        shift *= gain
+        variance = spread - 4 * outward / (total + 2) - shift
+        new_total = (spread - gain * (2 * outward + shift)) / variance - gain
+        message = cavity * ((total + 1 - chance) * new_total / total - 1)
+        np.add.at(message.reshape(-1), places, share * chunk.at_uses(new_total))
+        return message

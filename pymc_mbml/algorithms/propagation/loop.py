@@ -15,7 +15,7 @@ from pymc_mbml.algorithms.propagation.factorised import Factorised
 from pymc_mbml.algorithms.propagation.gaussian_sites import GatedSquares
 from pymc_mbml.algorithms.propagation.joint import Joint
 from pymc_mbml.algorithms.propagation.updates import Damped
-from pymc_mbml.arrays import Array, floored, is_impossible
+from pymc_mbml.arrays import IMPOSSIBLE, Array, floored, is_impossible
 from pymc_mbml.blocks.conjugate import ConjugateBlock
 from pymc_mbml.blocks.structure import Structure
 from pymc_mbml.expressions.evaluation import Values, add_gradient, evaluate, prepare_gradient
@@ -45,6 +45,7 @@ class Propagation:
         self.linked: set[ConjugateBlock] = set()
         self._variances: dict[Any, Array] = {}
         self._known: Values = {}  # at the present features
+        self._discrete_is_current = False
         self._fixed_tables: dict[Factor, Array] = {}
         self._fixed_parameters: dict[ConjugateBlock, Array] = {}
 
@@ -69,7 +70,7 @@ class Propagation:
     def _first_beliefs(self) -> bool:
         """Precisions start at one, since their priors may be far too vague to start from."""
         self.beliefs = beliefs = Solutions(origin(self.structure))
-        self._known = {}
+        self._known, self._discrete_is_current = {}, False
         for block in self.structure.conjugates:
             if block.coupled and block.family.signs.size > 1:
                 beliefs.features[block.columns[0]], beliefs.features[block.columns[1]] = 0, 1
@@ -93,6 +94,7 @@ class Propagation:
             gated = [part for part in block.parts if part.factor.scope]
             if not block.coupled and not any(part.expression.children for part in gated):
                 self.conjugate_sites += [conjugate_sites(block, part) for part in gated]
+        self._discrete_is_current = False
         self.linked = {sites.block for sites in self.conjugate_sites}
         if isinstance(self.side, Joint):
             for factor in self.structure.scoped:
@@ -135,32 +137,34 @@ class Propagation:
                     if part in masses
                     else evaluate(part.expression, features, known)[:, 0]
                 )
-                table[slice(None) if part.entries is None else part.entries] += floored(values)
+                table[slice(None) if part.entries is None else part.entries] += values
         for quadratic in self.side.block.quadratics if self.side else []:
             if quadratic.part.factor is factor and quadratic.part not in replaced:
                 precision = quadratic.precision
                 spread = evaluate(
                     precision.expression, features, known
                 ) * self._predictor_variances(quadratic)
+                spread *= 0.5
                 if precision.entries is None:
-                    table -= 0.5 * spread[:, 0]
+                    table -= spread[:, 0]
                 else:
-                    table -= 0.5 * np.bincount(precision.entries, spread[:, 0], table.size)
-        return table[:, None]
+                    table -= np.bincount(precision.entries, spread[:, 0], table.size)
+        return (table if table.min(initial=0) > IMPOSSIBLE else floored(table))[:, None]
 
     def tables(self) -> list[Array]:
         """The messages to the discrete elements."""
         beliefs, tables = self.beliefs, []
-        features = beliefs.features.copy() if self.linked else beliefs.features
-        for block in self.linked:
-            features[block.columns] = 0
-        heard = self._unlinked_variables()
+        features = beliefs.features
+        if self.linked and len(self._fixed_tables) < len(self.structure.scoped):
+            features = features.copy()
+            for block in self.linked:
+                features[block.columns] = 0
         for factor in self.structure.scoped:
             conjugate = [sites for sites in self.conjugate_sites if sites.factor is factor]
             squares = [sites for sites in self.gated_squares if sites.factor is factor]
             if (table := self._fixed_tables.get(factor)) is None:
                 table = self.expected(factor, features)
-                if not factor.expression.variables & heard:
+                if not factor.expression.variables & self._unlinked_variables():
                     self._fixed_tables[factor] = table
             if conjugate or squares:
                 table = table.reshape(factor.kinds, -1).T.take(factor.kind, axis=1)[..., None]
@@ -172,26 +176,27 @@ class Propagation:
             tables.append(table)
         return tables
 
-    def solve_discrete(self) -> None:
+    def solve_discrete(self, checks: bool = True) -> None:
+        """Without `checks`, the work is left until the solution is read."""
+        if self._discrete_is_current:
+            return
         tables = self.tables()
         self.beliefs.discrete = solution = self.solver.solve(tables)
-        if is_impossible(solution.log_normaliser).all():
+        self._discrete_is_current = True
+        if checks and is_impossible(solution.log_normaliser[0]):
             raise self.structure.blame(tables, self.factorized)
 
-    def sweep(self, step: float, solved: bool = False) -> bool:
-        """Update every message once. False if no step, however short, kept the beliefs proper.
-
-        `solved` says that the discrete elements are up to date already.
-        """
+    def sweep(self, step: float) -> bool:
+        """Update every message once. False if no step, however short, kept the beliefs proper."""
         beliefs = self.beliefs
         if self.side:
             self.side.update(beliefs.gaussian, beliefs.features, self.weights, step)
+            self._discrete_is_current &= not self.side.block.sites
         if self.solver:
-            if not solved:
-                self.solve_discrete()
+            self.solve_discrete()
             self.weights |= self._counts()
         for sites in self.conjugate_sites:
-            sites.update(self._probabilities(sites.factor), beliefs.conjugates[sites.block], step)
+            sites.update(self._probabilities(sites.factor), step)
         for squares in self.gated_squares:
             squares.update(self._probabilities(squares.factor), step)
         return self.settle()
@@ -223,7 +228,7 @@ class Propagation:
         }
 
     def _solve_blocks(self) -> bool:
-        beliefs = self.beliefs
+        beliefs, self._discrete_is_current = self.beliefs, False
         side, features = self.side, beliefs.features
         if side and not self._accept(side.solve(features, self.weights, self._known)):
             return False
@@ -233,8 +238,14 @@ class Propagation:
                 beliefs.conjugates.setdefault(block, parameters)
                 return False
             beliefs.conjugates[block] = parameters
-            self._write(block, block.family.expected(parameters))
+            if side or block not in self.linked:
+                self._write(block, block.family.expected(parameters))
         return True
+
+    def write_expectations(self) -> None:
+        """Bring up to date the features of the blocks with sites, which sweeps need not read."""
+        for block in self.linked:
+            self._write(block, block.family.expected(self.beliefs.conjugates[block]))
 
     def _parameters(self, block: ConjugateBlock) -> Array:
         sites = [each for each in self.conjugate_sites if each.block is block]
@@ -262,10 +273,7 @@ class Propagation:
         """The means and log sds whose settling ends the loop, as (2, elements)."""
         means, variances = [np.zeros(0)], [np.zeros(0)]
         for block, parameters in self.beliefs.conjugates.items():
-            mean, variance = block.family.matched_moments(parameters)
-            if len(mean) > 1:
-                shares = mean * (1 - mean)
-                variance = shares * (variance / shares.sum(axis=0))
+            mean, variance = block.family.marginal_moments(parameters)
             means.append(mean.ravel())
             variances.append(variance.ravel())
         if (belief := self.beliefs.gaussian) is not None:

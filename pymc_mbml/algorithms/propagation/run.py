@@ -20,9 +20,9 @@ FIRST_SWEEPS = 15
 SHORTEST_STEP = 0.03
 SLOW_RATE = 0.3
 """The ratio of one change to the last from which leaps repay their cost."""
-NEARLY_LINEAR = 0.6
+NEARLY_LINEAR = 1.0
 """The change, in sds, below which a sweep is trusted to be close to linear."""
-LONGEST_LEAP = 2.0
+LONGEST_LEAP = 3.0
 """In sds."""
 MOST_SETBACKS = 4
 
@@ -42,8 +42,8 @@ def obstacle(structure: Structure, settings: Settings) -> str | None:
     """Why the loop cannot run, in the user's terms."""
     graph, gaussian = structure.graph, structure.gaussian
     if structure.others:
-        names = quoted([variable.name for variable in structure.others])
-        return f"the way {names} enters the model is neither conjugate nor linear-Gaussian"
+        others = quoted([variable.name for variable in structure.others])
+        return f"the way {others} enters the model is neither conjugate nor linear-Gaussian"
     if gaussian is None:
         return None
     for site in gaussian.sites:
@@ -140,7 +140,7 @@ def _is_symmetric(loop: Propagation) -> bool:
 
 def _seeds(structure: Structure, rng: np.random.Generator) -> Weights:
     """A few rows for each state of the discrete elements, as k-means starts from a few points."""
-    states = rng.integers(structure.graph.sizes)[:, None].astype(np.int32)
+    states = np.reshape(rng.integers(structure.graph.sizes), (-1, 1)).astype(np.int32)
     seeds = {}
     for factor in structure.scoped:
         assert factor.scope is not None
@@ -166,7 +166,7 @@ def _iterate(loop: Propagation, settings: Settings) -> tuple[bool, int, list[flo
         if settings.variational and loop.solver:
             loop.solve_discrete()
             bounds.append(loop.objective())
-        if not loop.sweep(step, solved=settings.variational):
+        if not loop.sweep(step):
             return False, iteration, bounds or [np.nan]
         if settings.variational and not loop.solver:
             bounds.append(loop.objective())
@@ -189,7 +189,7 @@ def _iterate(loop: Propagation, settings: Settings) -> tuple[bool, int, list[flo
         if step != last_step or rate < SLOW_RATE or iteration in (1, settings.max_iterations):
             leaps.pause()
         elif (distance := leaps.attempt(change, position)) is not None:
-            if max(distance, size) < settings.tolerance:
+            if max(distance / 2, size) < settings.tolerance:  # a leap covers most of the way
                 return True, iteration, bounds
             position = loop.moments()
         last, last_size = change, size
@@ -262,9 +262,10 @@ class Propagated(Solved):
         super().__init__(
             loop.structure, loop.beliefs, method + ", factorised" * factorised, False, evidence
         )
+        loop.write_expectations()
         if loop.solver:
             with np.errstate(all="ignore"):
-                loop.solve_discrete()
+                loop.solve_discrete(checks=False)
             converged &= loop.beliefs.discrete.converged
         self.loop, self.converged, self.iterations = loop, bool(converged), iterations
         self.bounds = tuple(bounds)

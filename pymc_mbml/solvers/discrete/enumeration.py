@@ -50,13 +50,29 @@ class Cells:
         cells = len(self.outcome) * self.components
         return (np.arange(self.outcomes)[:, None] * cells + self.of_row).ravel()
 
+    @cached_property
+    def _in_order(self) -> bool:
+        return np.array_equal(self.of_row, np.arange(len(self.outcome) * self.components))
+
+    def is_direct(self, plate: Plate, by_row: bool) -> bool:
+        """Whether the table holds the cells as they are, or one kind for them all."""
+        if self.of_row.size != plate.scope.rows or not self._in_order:
+            return False
+        if "in order" not in plate.derived:
+            same = plate.kinds == plate.kind.size and (plate.kind[1:] > plate.kind[:-1]).all()
+            plate.derived["in order"] = bool(same or plate.kinds == 1)
+        return by_row or plate.derived["in order"]
+
+    def _row_numbers(self, plate: Plate) -> Array:
+        return np.arange(plate.scope.rows)[self.rows] if isinstance(self.rows, slice) else self.rows
+
     def adder(self, plate: Plate, by_row: bool) -> Sparse:
         """The matrix that adds a table's kinds, or its rows, into the cells."""
         if (self, by_row) not in plate.derived:
             order, starts = self._grouped
-            rows = self.rows
-            own = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
-            columns = (own if by_row else plate.kind[rows]).astype(np.int32)[order]
+            columns = (self._row_numbers(plate) if by_row else plate.kind[self.rows]).astype(
+                np.int32
+            )[order]
             shape = len(starts) - 1, plate.scope.rows if by_row else plate.kinds
             plate.derived[self, by_row] = sparse.csr_array(
                 (np.ones(order.size), columns, starts), shape=shape
@@ -67,7 +83,12 @@ class Cells:
         """As (outcomes, roles, components, batch)."""
         if is_by_row(table) and table.size < SMALL_TABLE and table.shape[-1] == 1:
             count = self.outcomes * len(self.outcome) * self.components
-            sums = np.bincount(self._places, table[:, self.rows].ravel(), count)
+            sums = np.bincount(
+                self._places, table.take(self._row_numbers(plate), axis=1).ravel(), count
+            )
+        elif self.is_direct(plate, is_by_row(table)):
+            shape = self.outcomes, self.of_row.size, table.shape[-1]
+            sums = np.broadcast_to(by_outcome(plate, table), shape)
         else:
             sums = _times(self.adder(plate, is_by_row(table)), by_outcome(plate, table))
         return sums.reshape(self.outcomes, -1, self.components, table.shape[-1])
@@ -110,6 +131,10 @@ class Enumeration:
         roles = sum(len(each.outcome) for each in cells.values())
         self.cost = read + self.components * self.states * (4 + roles / 16)
 
+    @cached_property
+    def digit_readers(self) -> Any:
+        return _indicators(self.digits, max(self.sizes, default=1))
+
     def solve(self, plates: list[Plate], tables: list[Array], batch: int) -> "Enumerated":
         return Enumerated(self, plates, tables, batch)
 
@@ -123,6 +148,10 @@ class Enumeration:
         width = self.design.shape[1]
         sums = [cells.tables(plates[p], tables[p]) for p, cells in self.cells.items()]
         step = min(max(1, CHUNK // (max(self.states, width) * batch)), self.components)
+        if step == self.components and len(sums) == 1 and sums[0].shape[-1] == batch:
+            inputs = np.fmax(sums[0], IMPOSSIBLE).reshape(width, -1)
+            yield slice(0, step), self.design @ inputs
+            return
         store = np.empty(self.states * batch * (self.components if keep else step))
         gathered = np.empty(width * step * batch)
         for start in range(0, self.components, step):
@@ -254,7 +283,7 @@ class Enumerated:
 
     def __init__(self, part: Enumeration, plates: list[Plate], tables: list[Array], batch: int):
         self.part, self.plates, self.batch = part, plates, batch
-        self.log_normaliser = np.zeros(batch)
+        self.log_normaliser: Array = 0.0
         self.chunks = []
         for components, weights in part.log_weights(plates, tables, batch, keep=True):
             self.chunks.append((components, weights))
@@ -262,6 +291,8 @@ class Enumerated:
 
     def _expected(self, indicators: Any, bound: int) -> Array:
         """As (bound, lines * components, batch)."""
+        if len(self.chunks) == 1:
+            return (indicators @ self.chunks[0][1]).reshape(bound, -1, self.batch)
         result = np.empty((indicators.shape[0], self.part.components * self.batch))
         for components, probabilities in self.chunks:
             chunk = result[:, components.start * self.batch : components.stop * self.batch]
@@ -270,7 +301,7 @@ class Enumerated:
 
     def marginals(self) -> Array:
         part, bound = self.part, max(self.part.sizes, default=1)
-        expected = self._expected(_indicators(part.digits, bound), bound)
+        expected = self._expected(part.digit_readers, bound)
         padded = expected.reshape(bound, len(part.sizes), part.components, self.batch)
         by_place = padded.transpose(2, 1, 0, 3)
         if len(set(part.sizes)) > 1:
@@ -284,7 +315,10 @@ class Enumerated:
     def counts(self, plate: int) -> Array:
         cells = self.part.cells[plate]
         of_cells = self._expected(self.part.readers[plate], cells.outcomes)
-        return by_entry(_times(cells.adder(self.plates[plate], False).T, of_cells))
+        own = self.plates[plate]
+        if cells.is_direct(own, False):
+            return of_cells.sum(axis=1) if own.kinds == 1 else by_entry(of_cells)
+        return by_entry(_times(cells.adder(own, False).T, of_cells))
 
     def draw(self, rng: np.random.Generator, members: Array | None) -> Array:
         members = np.arange(self.batch) if members is None else members

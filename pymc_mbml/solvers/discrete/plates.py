@@ -48,7 +48,11 @@ def by_row(plate: Plate, table: Array) -> Array:
 
 def by_entry(table: Array) -> Array:
     """A table as (entries, batch). If it came by row, each row stands for a kind."""
-    return table.swapaxes(0, 1).reshape(-1, table.shape[-1]) if is_by_row(table) else table
+    if not is_by_row(table):
+        return table
+    if len(table) > 4 or table.size < 10_000:
+        return table.swapaxes(0, 1).reshape(-1, table.shape[-1])
+    return np.stack(list(table), axis=1).reshape(-1, table.shape[-1])  # quicker on a short axis
 
 
 def batch_of(tables: list[Array]) -> int:

@@ -3,7 +3,7 @@
 import bisect
 import copy
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,15 @@ class DiscreteSolver:
         self.exact = all(part.exact for part in self.parts)
         self.description = description_of(self.parts)
         self.cost = float(sum(part.cost for part in self.parts))
+        self._row_places: dict[int, Array] = {}
+
+    def row_places(self, plate: int) -> Array:
+        """Where each of a plate's rows comes, if those of all the parts lie end to end."""
+        if plate not in self._row_places:
+            rows = np.arange(self.bundles.plates[plate].scope.rows)
+            held = [rows[part.rows[plate]] for part in self.parts if plate in part.rows]
+            self._row_places[plate] = np.argsort(np.concatenate(held), kind="stable")
+        return self._row_places[plate]
 
     def rewired(self, factors: list[Factor]) -> "DiscreteSolver | None":
         """A solver for factors with the same scopes and other kinds, or None if scopes differ."""
@@ -195,24 +204,24 @@ class DiscreteSolution:
         """The expected number of a factor's rows in each entry, as (entries, batch)."""
         plate, _, entries = self.solver.bundles.places[f]
         if ("counts", plate) not in self._results:
-            total = np.zeros((self.solver.bundles.plates[plate].entry_count, self.batch))
-            for number in self._holders(plate):
-                total += self._beliefs(number).counts(plate)
-            self._results["counts", plate] = total
+            shares = [self._beliefs(number).counts(plate) for number in self._holders(plate)]
+            if not shares:
+                shares = [np.zeros((self.solver.bundles.plates[plate].entry_count, self.batch))]
+            self._results["counts", plate] = reduce(np.add, shares)
         return self._results["counts", plate][entries]
 
     def outcome_probabilities(self, f: int) -> Array:
         """As (outcomes, rows, batch)."""
         plate, rows, _ = self.solver.bundles.places[f]
         if ("outcomes", plate) not in self._results:
-            holders, scope = self._holders(plate), self.solver.bundles.plates[plate].scope
+            holders = self._holders(plate)
             if len(holders) == 1:
                 result = self._beliefs(holders[0]).outcome_probabilities(plate)
+            elif not holders:
+                result = np.empty((self.solver.bundles.plates[plate].scope.outcomes, 0, self.batch))
             else:
-                result = np.empty((scope.outcomes, scope.rows, self.batch))
-                for number in holders:
-                    own = self.solver.parts[number].rows[plate]
-                    result[:, own] = self._beliefs(number).outcome_probabilities(plate)
+                shares = [self._beliefs(number).outcome_probabilities(plate) for number in holders]
+                result = np.concatenate(shares, axis=1).take(self.solver.row_places(plate), axis=1)
             self._results["outcomes", plate] = result
         return self._results["outcomes", plate][:, rows]
 

@@ -40,7 +40,9 @@ class StationaryChain:
         self.states, self.largest = int(sizes[0]), int(sizes[0]) ** 2
         self.cost = float(wiring.count * self.states + 4 * sizes.size * self.largest)
         self._is_reversed = bool(wiring.ports[wiring.spans[moves].start, 0])
-        self._places = {p: wiring.ports[span, 0] for p, span in wiring.spans.items() if p != moves}
+        self._places: dict[int, Any] = {
+            p: wiring.ports[span, 0] for p, span in wiring.spans.items() if p != moves
+        }
         for plate, places in self._places.items():
             if (np.diff(places) == 1).all():
                 self._places[plate] = slice(places[0], places[-1] + 1)
@@ -77,7 +79,7 @@ class StationaryChain:
             if isinstance(places, slice):
                 logs[:, places] += values
             else:
-                np.add.at(logs, (slice(None), places), values)
+                np.add.at(logs.T, places, values.T)
         return logs
 
     def sweep(

@@ -42,6 +42,8 @@ class Design:
 
     def gram(self, weights: Array) -> Array:
         """C' diag(d) C at the pairs, (pairs, B), for d of shape (rows, B) or (1, B)."""
+        if not weights[:1].any() and not weights.any():
+            return np.zeros((self.pairs[0].size, weights.shape[1]))
         if len(weights) != self.matrix.shape[0]:
             return self._unweighted * weights
         return np.concatenate([part.gram(weights) for part in self._parts])

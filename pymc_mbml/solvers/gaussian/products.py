@@ -150,9 +150,12 @@ class DenseProducts:
         if batch >= width:  # then forming the products once is cheaper than weighting B times
             return sum(table @ weights[rows] for rows, table in self._tables())
         result = np.zeros((batch, width, width))
+        has_roots = weights.min(initial=0) >= 0  # BLAS does half the work on a symmetric product
+        weights = np.sqrt(weights) if has_roots else weights
         for rows, piece in self._slices():
             for square, column in zip(result, weights[rows].T, strict=True):
-                square += (piece * np.ascontiguousarray(column)) @ piece.T
+                scaled = piece * np.ascontiguousarray(column)
+                square += scaled @ (scaled if has_roots else piece).T
         return result[:, self.first, self.second].T
 
     def row_variances(self, covariances: Array) -> Array:
