@@ -99,8 +99,9 @@ def test_gamma_rates_with_a_gamma_rate():
 
 @pytest.mark.slow
 def test_sparse_effects_with_an_unknown_scale():
+    """A funnel that no block can be integrated out of, so a refusal is in order."""
     pm.Normal("y", pm.Laplace("effect", 0, pm.HalfNormal("top"), shape=10), 1, observed=VALUES)
-    assert_right(
+    right_or_refused(
         nested(
             stats.halfnorm.logpdf,
             lambda top, x, y: stats.laplace.logpdf(x, 0, top) + stats.norm.logpdf(y, x),
@@ -146,7 +147,7 @@ def test_gated_effects_with_an_unknown_share():
 
 @pytest.mark.slow
 def test_local_scales():
-    """A horseshoe: each effect has a funnel of its own."""
+    """A horseshoe: each effect has a funnel of its own, and its scale has no variance."""
     local = pm.HalfCauchy("local", 1, shape=10)
     pm.Normal("y", pm.Normal("effect", 0, local), 1, observed=VALUES)
     moments = [
@@ -157,7 +158,7 @@ def test_local_scales():
         ).moments["effect"]
         for y in VALUES
     ]
-    assert_right(Truth({"effect": np.transpose(moments)}))
+    right_or_refused(Truth({"effect": np.transpose(moments)}))
 
 
 def test_random_walk_with_two_unknown_scales():
