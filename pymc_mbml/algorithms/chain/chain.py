@@ -71,6 +71,7 @@ class Chain:
         self.kernel = Kernel(structure, getattr(getattr(guess, "loop", None), "side", None))
         self.walkers = dispersed(self.kernel, batch, rng, guess, starts or [])
         self._judge = widest_collapse(structure, whole=True)
+        self._score_sd = np.sqrt(dimensions(leftover(self._judge)))  # roughly, once mixed
         self._choose_watched(rng)
         self.time, self.mixed, self.slowest = 1.0, False, ""
         self.warm_up(rng, least_sweeps)
@@ -100,6 +101,7 @@ class Chain:
     def warm_up(self, rng: np.random.Generator, least_sweeps: int = 0) -> None:
         """Tune in ever longer windows, until one is long beside the autocorrelation time."""
         done, apart, length, spreads = 0, 0, max(FIRST_WINDOW, int(2 * self.time)), []
+        level = np.inf
         for window in count(1):
             trace, scores = self._window(length, rng)
             done, impossible = done + length, is_impossible(scores[-1])
@@ -107,7 +109,11 @@ class Chain:
             spread, within = self._measure(trace[:, kept])
             spreads.append(spread)
             apart = apart + 1 if (spread > APART * within).any() else 0
-            settled = not impossible.any() and (kept.all() or window > 6)
+            level, before = np.median(scores[-1, kept]), level
+            rising = level - before > 3 + 5 * (self._score_sd + _jitter(scores)) / np.sqrt(
+                kept.sum()
+            )
+            settled = not (impossible.any() or rising) and (kept.all() or window > 6)
             enough = window > 1 + self.kernel.adapts and done >= least_sweeps
             self.mixed = settled and enough and length >= 3 * self.time and self._moves(trace)
             self.kernel.refit(self.walkers, rng)
@@ -120,7 +126,7 @@ class Chain:
             spent = done + length > max(budget, least_sweeps + length)
             if (self.mixed and not (changed or learning)) or hopeless or spent:
                 break
-            if length < 3 * self.time or window > 3:
+            if (length < 3 * self.time or window > 3) and not (rising and kept.size > 32):
                 length = int(length * GROWTH)
         if impossible.all():
             self._explain_impossible()
@@ -198,9 +204,7 @@ class Chain:
         last = scores[-1]
         if is_impossible(last).all():
             return last == last.max()  # the fewest broken constraints
-        possible = ~is_impossible(scores).any(axis=0)
-        jitter = np.median(abs(scores[-1] - scores[0])[possible]) if possible.any() else 0
-        margin = 12 + 4 * np.sqrt(dimensions(leftover(self._judge))) + 8 * jitter
+        margin = 12 + 4 * self._score_sd + 8 * _jitter(scores)
         margin += 3 * switch_count(self.structure)  # many poorer settings can outweigh the best one
         return (scores.max(axis=0) >= last.max() - margin) & ~is_impossible(last)
 
@@ -242,6 +246,12 @@ class Chain:
                 self.kernel.sweep(walkers, rng)
             states.append(State(walkers.features.copy(), walkers.state.states.copy()))
         return states
+
+
+def _jitter(scores: Array) -> float:
+    """How much a walker's score typically changed late in the window."""
+    possible = ~is_impossible(scores).any(axis=0)
+    return np.median(abs(scores[-1] - scores[0])[possible]) if possible.any() else 0
 
 
 def _runs_away(spreads: list[Array]) -> bool:

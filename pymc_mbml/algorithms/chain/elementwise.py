@@ -111,6 +111,7 @@ class ElementMetropolis(Move):
         z = self.coordinates.read(features)
         log_jacobian, rows = self.coordinates.write(features, z), self._rows(walkers, features)
         shift = self.step(walkers) * rng.standard_normal(z.shape)
+        shift *= np.where(rng.random(z.shape) < 0.2, 30 ** rng.uniform(-1, 1, z.shape), 1)
         shift = np.where(self.integer, np.sign(shift) * np.ceil(abs(shift)), shift)
         inside = (z + shift >= self.lower) & (z + shift <= self.upper)
         ratios = np.zeros(z.shape)

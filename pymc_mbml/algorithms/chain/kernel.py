@@ -72,6 +72,7 @@ class Kernel:
             self._draws[gaussian] = FactorisedHamiltonian(gaussian, guide.natural)
         self._jumping = 0  # the variables that a marginal Metropolis move takes care of
         self._summed: SummedHamiltonian | None = None
+        self._tried_elementwise = False
         self.jump = jump = self._add_jump()
         self._add_flips()
         self._add_scales(jump)
@@ -173,6 +174,19 @@ class Kernel:
         if rough:
             self.moves.append(ElementMetropolis(Coordinates(rough), structure.parts))
 
+    def _add_elementwise(self, coordinates: Coordinates) -> bool:
+        """Steps of many sizes cross the spikes and funnels of single elements, where paths stall."""
+        variables = [v for v in coordinates.variables if v.segment.support != "simplex"]
+        if self._tried_elementwise or self._summed or not variables:
+            return False
+        self._tried_elementwise = True
+        move = ElementMetropolis(Coordinates(variables), self.structure.parts)
+        if move.passes > FEW:
+            return False
+        self.moves += [move] * 3
+        self._mark_lone_move()
+        return True
+
     def _add_summed(self) -> None:
         structure, solver = self.structure, self.structure.discrete_solver()
         mask = mask_of_variables(structure.moving)
@@ -204,11 +218,13 @@ class Kernel:
 
     def hasten(self, time: float, slowest: str) -> bool:
         """Change the moves in view of the autocorrelation time so far. Returns whether it did."""
-        for move in self.moves:
+        for move in list(self.moves):
             if isinstance(move, LearningHamiltonian) and time > LONG_TIME and move.smooth.all():
                 own = any(variable.name == slowest for variable in move.coordinates.variables)
                 if own and move.metric.root is None and move.stretch < LONGEST_STRETCH:
                     move.stretch *= 2
+                if own and move is not self._summed and self._add_elementwise(move.coordinates):
+                    return True
         summed = self._summed
         if summed is None and time > LONG_TIME and not self._jumping:
             self._add_summed()
