@@ -52,7 +52,7 @@ class Posterior(Mapping[str, Marginal]):
     def log_evidence(self) -> float | None:
         """The log probability of the data under the model, or None where it is not known.
 
-        It is None after a check by a Markov chain. With `method="ep"` it is EP's own estimate.
+        It is None after a check by a Markov chain. With `method="ep"` it is at best an estimate.
         """
         value = self.contents.answer.log_evidence
         return None if value is None else float(value)
