@@ -7,7 +7,15 @@ import pytest
 from scipy import special, stats
 
 import pymc_mbml as mb
-from tests.algorithms.truth import Truth, assert_right, between, decades, integers, on_grid
+from tests.algorithms.truth import (
+    Truth,
+    assert_right,
+    between,
+    decades,
+    integers,
+    on_grid,
+    right_or_refused,
+)
 
 COUNTS = np.array([0, 0, 1, 1, 2, 3, 3, 5, 8, 10])
 VALUES = np.array([-2.1, -0.7, -0.2, 0.0, 0.1, 0.3, 0.6, 1.2, 2.5, 6.0])
