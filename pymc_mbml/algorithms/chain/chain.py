@@ -34,8 +34,9 @@ APART = 7
 
 
 def batch_size(structure: Structure) -> int:
-    """As many walkers as make NumPy's overhead small beside the arithmetic."""
-    return int(np.clip(3e5 / structure.cost, 2 if structure.cost > 2e6 else 4, 192))
+    """More walkers spread NumPy's overhead, but each has to be warmed up."""
+    cost = structure.cost
+    return int(np.clip(min(3000 / np.sqrt(cost), 4e5 / cost), 2 if cost > 2e6 else 4, 192))
 
 
 def autocorrelation_time(trace: Array, floor: Array) -> Array:
