@@ -190,3 +190,27 @@ def test_evidence_that_comes_again_gives_the_same_posterior():
         posterior = plan.infer()
         assert posterior["cause"].probs == pytest.approx(joint / joint.sum())
         assert posterior.log_evidence == pytest.approx(np.log(joint.sum()))
+
+
+def test_answers_that_only_change_places_are_lowered_rightly():
+    answers = np.random.default_rng(0).integers(2, size=(12, 3))
+    with pm.Model() as model:
+        skill = pm.Bernoulli("skill", 0.4, shape=(12, 1))
+        chance = pt.switch(skill, 0.9, pm.Beta("guess", 2, 5, shape=3))
+        pm.Bernoulli("correct", chance, observed=pm.Data("data", answers))
+    plan = mb.plan(model)
+    for data in answers, answers[::-1], 1 - answers, answers * [1, 0, 1], answers * [0, 1, 1]:
+        model.set_data("data", data)
+        again, afresh = plan.infer(method="ep"), mb.infer(model, method="ep")
+        assert again["skill"].probs == pytest.approx(afresh["skill"].probs)
+
+
+def test_a_new_noise_level_is_factorised_again():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", shape=2), pm.Data("sd", 1.0), observed=pm.Data("data", Y[:2]))
+    plan = mb.plan(model)
+    for sd, data in (1.0, Y[:2]), (1.0, Y[1:3]), (3.0, Y[1:3]), (3.0, Y[:2]):
+        pm.set_data({"sd": sd, "data": data}, model=model)
+        x = plan.infer()["x"]
+        assert x.mean() == pytest.approx(data / (1 + sd**2))
+        assert x.var() == pytest.approx(sd**2 / (1 + sd**2))

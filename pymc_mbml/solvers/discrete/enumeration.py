@@ -118,7 +118,12 @@ class Enumeration:
         self.components, self.sizes, self.rows, self.cells = len(elements), sizes, rows, cells
         self.states = prod(sizes)
         self.digits = _digits(sizes)
-        self.readers = {p: _indicators(c.outcome, c.outcomes) for p, c in cells.items()}
+        self.readers = {
+            p: _indicators(c.outcome, c.outcomes)
+            for p, c in cells.items()
+            if c.outcomes != self.states or not np.array_equal(c.outcome, [np.arange(self.states)])
+        }
+        """The plates left out have one role, whose outcomes are the joint states themselves."""
         blocks = [np.zeros((0, self.states)), *self.readers.values()]
         is_dense = all(isinstance(block, np.ndarray) for block in blocks)
         self.design = (
@@ -146,28 +151,24 @@ class Enumeration:
         Unless they are to be kept, each chunk overwrites the one before.
         """
         width = self.design.shape[1]
-        sums = [cells.tables(plates[p], tables[p]) for p, cells in self.cells.items()]
+        sums = {p: cells.tables(plates[p], tables[p]) for p, cells in self.cells.items()}
+        read = [sums.pop(p) for p in self.readers]
         step = min(max(1, CHUNK // (max(self.states, width) * batch)), self.components)
-        if step == self.components and len(sums) == 1 and sums[0].shape[-1] == batch:
-            inputs = np.fmax(sums[0], IMPOSSIBLE).reshape(width, -1)
-            yield slice(0, step), self.design @ inputs
-            return
         store = np.empty(self.states * batch * (self.components if keep else step))
-        gathered = np.empty(width * step * batch)
         for start in range(0, self.components, step):
             chunk = slice(start, min(start + step, self.components))
-            columns, filled = (chunk.stop - start) * batch, 0
-            inputs = gathered[: width * columns].reshape(width, columns)
-            for table in sums:
-                outcomes, roles = table.shape[:2]
-                target = inputs[filled : filled + outcomes * roles]
-                target.reshape(outcomes, roles, -1, batch)[...] = table[:, :, chunk]
-                filled += outcomes * roles
-            if not inputs.min(initial=0.0) >= IMPOSSIBLE:
-                np.fmax(inputs, IMPOSSIBLE, out=inputs)
+            columns = (chunk.stop - start) * batch
             weights = store[: self.states * columns].reshape(self.states, columns)
             store = store[weights.size :] if keep else store
-            _multiply(self.design, inputs, weights)
+            if read:
+                _multiply(self.design, _gathered(read, chunk, width, batch), weights)
+            else:
+                weights[...] = 0
+            if sums:
+                with np.errstate(invalid="ignore"):
+                    for table in sums.values():
+                        weights.reshape(self.states, -1, batch)[...] += table[:, 0, chunk]
+                _floor(weights)
             yield chunk, weights
 
     def draw(
@@ -208,6 +209,21 @@ class Enumeration:
             joint *= size
             joint += own[:, place]
         return cells.outcome.take(joint, axis=1).reshape(-1, batch).take(cells.of_row, axis=0)
+
+
+def _gathered(tables: list[Array], chunk: slice, width: int, batch: int) -> Array:
+    """The cells of some components, as (outcomes and roles of each plate, components * batch)."""
+    inputs, filled = np.empty((width, (chunk.stop - chunk.start) * batch)), 0
+    for table in tables:
+        outcomes, roles = table.shape[:2]
+        target = inputs[filled : filled + outcomes * roles]
+        target.reshape(outcomes, roles, -1, batch)[...] = table[:, :, chunk]
+        filled += outcomes * roles
+    return _floor(inputs)
+
+
+def _floor(logs: Array) -> Array:
+    return logs if logs.min(initial=0.0) >= IMPOSSIBLE else np.fmax(logs, IMPOSSIBLE, out=logs)
 
 
 def enumeration(components: Components, chosen: Array, rows: Rows) -> Enumeration | None:
@@ -290,7 +306,10 @@ class Enumerated:
             self.log_normaliser += normalise(weights).reshape(-1, batch).sum(axis=0)
 
     def _expected(self, indicators: Any, bound: int) -> Array:
-        """As (bound, lines * components, batch)."""
+        """As (bound, lines * components, batch). No indicators stand for the identity."""
+        if indicators is None:
+            pieces = [probabilities for _, probabilities in self.chunks]
+            return (np.hstack(pieces) if pieces[1:] else pieces[0]).reshape(bound, -1, self.batch)
         if len(self.chunks) == 1:
             return (indicators @ self.chunks[0][1]).reshape(bound, -1, self.batch)
         result = np.empty((indicators.shape[0], self.part.components * self.batch))
@@ -308,16 +327,19 @@ class Enumerated:
             by_place = by_place[:, np.arange(bound) < np.array(part.sizes)[:, None]]
         return by_place.reshape(-1, self.batch)
 
+    def _of_cells(self, plate: int) -> Array:
+        return self._expected(self.part.readers.get(plate), self.part.cells[plate].outcomes)
+
     def outcome_probabilities(self, plate: int) -> Array:
         cells = self.part.cells[plate]
-        return self._expected(self.part.readers[plate], cells.outcomes).take(cells.of_row, axis=1)
+        return self._of_cells(plate).take(cells.of_row, axis=1)
 
     def counts(self, plate: int) -> Array:
         cells = self.part.cells[plate]
-        of_cells = self._expected(self.part.readers[plate], cells.outcomes)
+        of_cells = self._of_cells(plate)
         own = self.plates[plate]
         if cells.is_direct(own, False):
-            return of_cells.sum(axis=1) if own.kinds == 1 else by_entry(of_cells)
+            return np.ones(of_cells.shape[1]) @ of_cells if own.kinds == 1 else by_entry(of_cells)
         return by_entry(_times(cells.adder(own, False).T, of_cells))
 
     def draw(self, rng: np.random.Generator, members: Array | None) -> Array:
