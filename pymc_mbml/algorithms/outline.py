@@ -42,8 +42,9 @@ def route(structure: Structure) -> str:
         return "exact"
     reason = f"not exact, since {why_inexact(structure)}"
     if found := integrable(structure):
+        names = quoted([variable.name for variable in found[1].variables])
         return (
-            f"{reason}; numerical integration over {quoted([v.name for v in found[1].variables])}"
+            f"{reason}; numerical integration over {names}, or a Markov chain if that is in doubt"
         )
     if settings := guess_settings(structure):
         algorithm = (

@@ -9,6 +9,7 @@ from pymc_mbml.expressions import algebra
 from pymc_mbml.expressions.nodes import Affine, Expression, Mapped, Sum
 from pymc_mbml.expressions.operations import EXP, POWER, PRODUCT
 from pymc_mbml.factors.part import reading
+from pymc_mbml.graph import ContinuousVariable
 
 MOST_HYPERPARAMETERS = 12
 CHANCES = "unit", "simplex"
@@ -27,29 +28,24 @@ def left_to_pymc(structure: Structure) -> tuple[list[str], str]:
     if foreign is not None:
         reason = f"'{foreign.name}' is read with {foreign.foreign}"
     elif bent := _in_curves(structure, mask_of_variables(rest)):
-        reason = (
-            f"{quoted(structure.graph.names_in(bent))} is neither conjugate nor a scale of a block"
-        )
-    elif sum(variable.segment.size for variable in rest) > MOST_HYPERPARAMETERS + _multipliers(
-        structure, rest
-    ):
-        reason = f"{quoted([v.name for v in others])} has too many elements that are not conjugate"
+        reason = f"no block has {quoted(structure.graph.names_in(bent))} as a member or a scale"
+    elif _size(rest) > MOST_HYPERPARAMETERS + _multipliers(structure, rest):
+        reason = f"too many elements of {quoted([v.name for v in others])} are not conjugate"
     else:
         return [], ""
     return structure.graph.names_in(_with_dependants(structure, mask)), reason
 
 
-def _multipliers(structure: Structure, others: list) -> int:
+def _size(variables: list[ContinuousVariable]) -> int:
+    return sum(variable.segment.size for variable in variables)
+
+
+def _multipliers(structure: Structure, others: list[ContinuousVariable]) -> int:
     """Elements that only multiply a Gaussian, such as the discriminations of test items."""
-    gaussian = structure.gaussian
     scales = 0
-    for piece in gaussian.sites if gaussian else []:
-        scales |= piece.jacobian.scales.variables if piece.jacobian.scales else 0
-    return sum(
-        v.segment.size
-        for v in others
-        if v.segment.bit & scales and not structure.graph.space.integers & v.segment.bit
-    )
+    for site in structure.gaussian.sites if structure.gaussian else []:
+        scales |= site.jacobian.scales.variables if site.jacobian.scales else 0
+    return _size([variable for variable in others if variable.segment.bit & scales])
 
 
 def _is_scale(node: Expression, variables: int) -> bool:

@@ -29,7 +29,7 @@ WATCHED = 100
 LONGEST_THINNING = 40
 WORTH_A_THREAD = 2e5
 CATCH_UP = 30
-APART = 7
+APART = 5
 """Walkers that lie this many of their own sds apart, window after window, will not meet."""
 
 
@@ -131,6 +131,11 @@ class Chain:
                 length = int(length * GROWTH)
         if impossible.all():
             self._explain_impossible()
+        if apart and not self.mixed:  # no thinning joins separate modes, so thin for each one
+            self.kernel.drop_summed()
+            slowest, trace = self.slowest, self._window(min(length, 100), rng)[0]
+            self._measure(trace - trace.mean(axis=2, keepdims=True))
+            self.slowest = slowest
         self.walkers.tuning = False
 
     def _cull(self, scores: Array, window: int, rng: np.random.Generator) -> Array:

@@ -175,7 +175,7 @@ class Kernel:
             self.moves.append(ElementMetropolis(Coordinates(rough), structure.parts))
 
     def _add_elementwise(self, coordinates: Coordinates) -> bool:
-        """Steps of many sizes cross the spikes and funnels of single elements, where paths stall."""
+        """Steps of many sizes cross the spikes and funnels of single elements."""
         variables = [v for v in coordinates.variables if v.segment.support != "simplex"]
         if self._tried_elementwise or self._summed or not variables:
             return False
@@ -215,6 +215,10 @@ class Kernel:
             inner = [self._draws[b] for b in self._draws if b.mask & first.collapse.mask]
         sums = isinstance(first, MarginalMetropolis) and first.collapse.solver
         first.alone = all(m in inner or (sums and isinstance(m, DiscreteDraw)) for m in rest)
+
+    def drop_summed(self) -> None:
+        if self._summed:
+            self.moves = self._gibbs
 
     def hasten(self, time: float, slowest: str) -> bool:
         """Change the moves in view of the autocorrelation time so far. Returns whether it did."""
