@@ -195,6 +195,21 @@ def test_normal_gamma_for_each_group(inverse):
     assert_right(truth, exact=True, precision=1e-8)
 
 
+def test_linear_function_of_normal_gamma_weights():
+    rng = np.random.default_rng(0)
+    design, y = rng.normal(1, 1, (7, 2)), rng.normal(2, 1, 7)
+    sd = precision_and_sd(inverse=False)
+    weights = pm.Normal("b", 0, 2 * sd, shape=2)
+    pm.Normal("y", design @ weights, sd, observed=y)
+    turn = np.array([[0.6, 0.8], [-0.8, 0.6]])
+    pm.Deterministic("turned", turn @ weights + 1)
+    # The prior is round, so these are the weights of the same regression on turned columns.
+    shape, _, mean, scale, _ = normal_gamma(design @ turn.T, y, 5, 2, 0.25)
+    turned = mb.infer()["turned"]
+    assert turned.mean() == pytest.approx(mean + 1)
+    assert turned.std() == pytest.approx(stats.t(2 * shape, scale=scale).std())
+
+
 def test_precision_shared_with_other_children():
     t = pm.Gamma("t", 5, 2)
     pm.Normal("y", pm.Normal("m", 1, tau=t), tau=3 * t, observed=2.5)

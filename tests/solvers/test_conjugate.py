@@ -54,6 +54,13 @@ def test_matching_its_own_moments_changes_nothing(family):
     assert matched == pytest.approx(parameters)
 
 
+def test_dirichlet_marginal_moments():
+    mean, variance = DIRICHLET.marginal_moments(np.array([0.5, 2.0, 3.5]))
+    reference = stats.dirichlet([0.5, 2, 3.5])
+    assert mean == pytest.approx(reference.mean())
+    assert variance == pytest.approx(reference.var())
+
+
 def test_dirichlet_entropy():
     parameters = np.array([[0.5], [2.0], [3.5]])
     assert DIRICHLET.entropy(parameters) == pytest.approx(stats.dirichlet([0.5, 2, 3.5]).entropy())

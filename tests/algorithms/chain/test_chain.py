@@ -1,0 +1,63 @@
+"""Draws from walkers that run as two halves, on two threads."""
+
+import threading
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+
+import pymc_mbml as mb
+from pymc_mbml.algorithms.chain import chain as chains
+from tests.algorithms.truth import assert_moments, between, on_grid
+
+WALKERS = 33  # halves of unequal size
+
+
+@pytest.fixture(scope="module")
+def chain():
+    with pm.Model():
+        pm.Poisson("y", pm.math.exp(pm.Normal("x", 0, 2)), observed=1)
+        return chains.Chain(mb.plan().analysis()[1], WALKERS, np.random.default_rng(0))
+
+
+@pytest.fixture(autouse=True)
+def always_on_threads(monkeypatch):
+    monkeypatch.setattr(chains, "WORTH_A_THREAD", 0)
+
+
+def draws(chain, count, seed):
+    """As (time, walker), and the walkers afterwards."""
+    walkers, (x,) = chain.walkers.members(np.arange(WALKERS)), chain.structure.graph.variables
+    states = chain.draws(walkers, count, np.random.default_rng(seed))
+    return x.read(states).reshape(count, WALKERS), x.read(walkers.state).ravel()
+
+
+def test_halves_run_side_by_side(chain, monkeypatch):
+    meeting, run, sizes = threading.Barrier(2, timeout=30), chain._run, []
+
+    def meet_and_run(walkers, *rest):
+        meeting.wait()
+        sizes.append(walkers.state.batch)
+        return run(walkers, *rest)
+
+    monkeypatch.setattr(chain, "_run", meet_and_run)
+    draws(chain, 1, 0)
+    assert sorted(sizes) == [16, 17]
+
+
+def test_seed_decides_the_draws(chain):
+    first, again, other = (draws(chain, 30, seed)[0] for seed in (1, 1, 2))
+    assert np.array_equal(first, again)
+    assert (first[-1] != other[-1]).all()
+
+
+def test_walkers_are_left_at_their_last_draw(chain):
+    values, left = draws(chain, 3, 0)
+    assert np.array_equal(values[-1], left)
+
+
+def test_each_half_has_the_true_moments(chain):
+    truth = on_grid(lambda x: stats.norm.logpdf(x, 0, 2) + x - np.exp(x), x=between(-12, 5))
+    for half in np.array_split(draws(chain, 300, 0)[0], 2, axis=1):
+        assert_moments("x", half.mean(), half.std(), truth, 0.07, 0.07)
