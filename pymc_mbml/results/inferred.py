@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_mbml.answer import Answer, JointGaussian, Moments
+from pymc_mbml.answer import Answer, Moments
 from pymc_mbml.arrays import Array
 from pymc_mbml.expressions.nodes import Affine, Constant
 from pymc_mbml.families import Distribution, Gaussian
@@ -14,6 +14,7 @@ from pymc_mbml.graph import DiscreteVariable, Factor, Variable
 from pymc_mbml.lowering.evaluator import Batch
 from pymc_mbml.lowering.lowered import Lowered
 from pymc_mbml.lowering.supports import continuous_support
+from pymc_mbml.results import joints
 from pymc_mbml.results.closed_forms import ClosedForms, with_constants
 from pymc_mbml.results.draws import Draws
 from pymc_mbml.results.estimates import Domain, estimated
@@ -56,13 +57,8 @@ class Inferred:
         return self._draws.joint(names, count, rng)
 
     @cached_property
-    def gaussian_names(self) -> list[str]:
-        return [v.name for v in self.lowered.graph.continuous if v.normal_prior]
-
-    @cached_property
-    def joint(self) -> JointGaussian | None:
-        """The joint of all of `gaussian_names`."""
-        return self.answer.joint_gaussian(self.gaussian_names) if self.gaussian_names else None
+    def joint(self) -> joints.Joint | None:
+        return joints.held(self)
 
     @cached_property
     def is_product(self) -> bool:

@@ -16,7 +16,7 @@ from scipy import special
 from pymc_mbml.answer import Moments
 from pymc_mbml.arrays import Array
 from pymc_mbml.families import Beta, Dirichlet, Discrete, Distribution, Gamma, InverseGamma, Mixture
-from pymc_mbml.results import stored
+from pymc_mbml.results import joints, stored
 from pymc_mbml.results.draws import require_room
 from pymc_mbml.results.estimates import Domain, Estimate
 from pymc_mbml.results.smoothed import Smoothed
@@ -36,8 +36,7 @@ class Restored:
         self.record, self.answer = record, SimpleNamespace(**record["answer"])
         self.names, self.free_names = list(record["marginals"]), record["free_names"]
         self.coords, self.dims, self.seed = record["coords"], record["dims"], record["seed"]
-        self.gaussian_names = record["gaussian_names"]
-        self.joint = record["joint"] and stored.joint_from(record["joint"])
+        self.joint = record["joint"] and _opened_joint(record["joint"])
         self.is_product = record["draws"] is None
 
     def marginal(self, name: str) -> tuple[Distribution, Domain]:
@@ -64,8 +63,9 @@ class Restored:
 def record_of(contents: Any) -> dict[str, Any]:
     if isinstance(contents, Restored):
         return contents.record
-    answer, joint = contents.answer, contents.joint
+    answer = contents.answer
     marginals = {name: contents.marginal(name) for name in contents.names}
+    joint = contents.joint or joints.from_solver_to_store(contents, contents.free_names)
     return {
         "format": stored.FORMAT_VERSION,
         "answer": {
@@ -81,9 +81,17 @@ def record_of(contents: Any) -> dict[str, Any]:
         "dims": {name: list(dims) for name, dims in contents.dims.items()},
         "marginals": {name: _plain(distribution) for name, (distribution, _) in marginals.items()},
         "domains": {name: asdict(domain) for name, (_, domain) in marginals.items()},
-        "gaussian_names": list(contents.gaussian_names),
-        "joint": None if joint is None else stored.joint_parts(joint),
+        "joint": None if joint is None else _plain_joint(joint),
     } | _kept_draws(contents)
+
+
+def _plain_joint(joint: joints.Joint) -> dict[str, Any]:
+    return vars(joint) | {"gaussian": stored.joint_parts(joint.gaussian)}
+
+
+def _opened_joint(plain: dict[str, Any]) -> joints.Joint:
+    fields: dict[str, Any] = plain | {"gaussian": stored.joint_from(plain["gaussian"])}
+    return joints.Joint(**fields)
 
 
 def _kept_draws(contents: Any) -> dict[str, Any]:

@@ -3,9 +3,10 @@
 Parameter `alpha` of variable `guess` is the array `guess_alpha`, whose attrs name the variable,
 the parameter and the family. The joint of the Gaussian variables is `joint_mean` and the entries
 of a sparse precision matrix, and `slope_place` says where each element of `slope` lies in it.
+A Normal-Gamma adds `joint_scaled_by`, whose numbers are those in `tau_scale_place`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
@@ -17,6 +18,7 @@ from pymc_mbml import families
 from pymc_mbml.answer import JointGaussian
 from pymc_mbml.arrays import Array
 from pymc_mbml.families import Discrete, Family, Gaussian, Message, StudentT
+from pymc_mbml.results import joints
 from pymc_mbml.results.labels import Axes, unknown_name
 
 FORMAT_VERSION = 1
@@ -29,6 +31,7 @@ class Beliefs:
 
     `families` has every name. `joint` covers `joint_names`, end to end in the order asked for.
     `exact` is whether they are known to lose nothing of an exact posterior on those variables.
+    `scaled_by` and `scale_places` are set for a Normal-Gamma, as in `joints.Joint`.
     """
 
     families: dict[str, Message]
@@ -36,6 +39,20 @@ class Beliefs:
     joint_names: list[str]
     axes: dict[str, Axes]
     exact: bool
+    scaled_by: Array = None
+    scale_places: dict[str, Array] = field(default_factory=dict)
+
+    def join(self, joint: joints.Joint) -> None:
+        """Take the part of a joint that covers these variables."""
+        self.joint_names = [name for name in self.families if name in joint.places]
+        if not self.joint_names:
+            return
+        kept = np.concatenate([np.ravel(joint.places[name]) for name in self.joint_names])
+        self.joint = _marginalised(joint.gaussian, kept.astype(int))
+        self.exact &= not joint.estimated
+        if joint.scaled_by is not None:
+            self.scaled_by = joint.scaled_by[kept.astype(int)].astype(int)
+            self.scale_places = {n: p for n, p in joint.scale_places.items() if n in self.families}
 
 
 def require_known_format(version: Any) -> None:
@@ -66,19 +83,8 @@ def joint_from(parts: dict[str, Array]) -> JointGaussian:
     return JointGaussian(parts["mean"], precision)
 
 
-def _places(contents: Any) -> dict[str, Array]:
-    """Where the elements of each Gaussian variable lie in the joint."""
-    places, start = {}, 0
-    for name in contents.gaussian_names if contents.joint is not None else []:
-        shape = contents.shape(name)
-        places[name] = start + np.arange(prod(shape)).reshape(shape)
-        start += prod(shape)
-    return places
-
-
-def _marginalised(joint: JointGaussian, places: list[Array]) -> JointGaussian:
+def _marginalised(joint: JointGaussian, kept: Array) -> JointGaussian:
     """The joint of some elements. Its precision is a Schur complement."""
-    kept = np.concatenate([np.ravel(each) for each in places]).astype(int)
     if np.array_equal(kept, np.arange(joint.mean.size)):
         return joint
     from scipy.sparse.csgraph import connected_components
@@ -98,20 +104,48 @@ def _marginalised(joint: JointGaussian, places: list[Array]) -> JointGaussian:
     return JointGaussian(joint.mean[kept], sparse.csr_array(precision))
 
 
+def _joint_to_store(posterior: Any, names: list[str]) -> joints.Joint | None:
+    contents = posterior.contents
+    if contents.joint is not None:
+        return None if contents.joint.places.keys().isdisjoint(names) else contents.joint
+    if solved := joints.from_solver_to_store(contents, names):
+        return solved
+    # A Deterministic would make the joint singular.
+    matched = {name: posterior[name].matched() for name in names if name in contents.free_names}
+    gaussians: dict[str, Message] = {
+        name: family
+        for name, family in matched.items()
+        if isinstance(family, Gaussian) and prod(family.shape) and joints.has_spread(family)
+    }
+    return joints.from_draws(contents, gaussians)
+
+
+def _joint_arrays(joint: joints.Joint) -> dict[str, xr.DataArray]:
+    arrays = {
+        f"joint_{part}": xr.DataArray(
+            values, dims="joint_element" if part == "mean" else "joint_entry"
+        )
+        for part, values in joint_parts(joint.gaussian).items()
+    }
+    arrays["joint_mean"].attrs["estimated"] = int(joint.estimated)
+    if joint.scaled_by is not None:
+        arrays["joint_scaled_by"] = xr.DataArray(joint.scaled_by, dims="joint_element")
+    return arrays
+
+
 def dataset_of(posterior: Any, names: list[str]) -> xr.Dataset:
-    arrays, places = {}, _places(posterior.contents)
-    if not places.keys().isdisjoint(names):
-        for part, values in joint_parts(posterior.contents.joint).items():
-            dim = "joint_element" if part == "mean" else "joint_entry"
-            arrays[f"joint_{part}"] = xr.DataArray(values, dims=dim)
+    joint = _joint_to_store(posterior, names)
+    arrays = _joint_arrays(joint) if joint else {}
     for name in names:
         marginal = posterior[name]
         is_named = isinstance(marginal.distribution, Message | StudentT)
         family = marginal.distribution if is_named else marginal.matched()
         attrs = {"variable": name, "family": family.family, "matched": int(not is_named)}
         parameters = marginal.labelled_parameters(family)
-        if name in places:
-            parameters["place"] = marginal.labelled(places[name])
+        if joint and name in joint.places:
+            parameters["place"] = marginal.labelled(joint.places[name])
+        if joint and name in joint.scale_places:
+            parameters["scale_place"] = marginal.labelled(joint.scale_places[name])
         for key, array in parameters.items():
             arrays[f"{name}_{key}"] = array.assign_attrs(attrs, parameter=key)
     evidence = posterior.log_evidence
@@ -146,15 +180,16 @@ def beliefs_from(source: Any, names: list[str]) -> Beliefs:
 
 def _posterior_beliefs(source: Any, names: list[str]) -> Beliefs:
     marginals = {name: source[name] for name in names}
-    places = _places(source.contents)
-    joined = [name for name in names if name in places]
-    return Beliefs(
+    beliefs = Beliefs(
         {name: marginal.matched() for name, marginal in marginals.items()},
-        _marginalised(source.contents.joint, [places[name] for name in joined]) if joined else None,
-        joined,
+        None,
+        [],
         {name: marginal.axes for name, marginal in marginals.items()},
         source.exact and all(isinstance(m.distribution, Message) for m in marginals.values()),
     )
+    if source.contents.joint is not None:
+        beliefs.join(source.contents.joint)
+    return beliefs
 
 
 def _dataset_beliefs(dataset: xr.Dataset, names: list[str]) -> Beliefs:
@@ -163,7 +198,8 @@ def _dataset_beliefs(dataset: xr.Dataset, names: list[str]) -> Beliefs:
     for array in dataset.data_vars.values():
         if "variable" in array.attrs:
             held.setdefault(array.attrs["variable"], []).append(array)
-    beliefs, places = Beliefs({}, None, [], {}, bool(dataset.attrs["exact"])), []
+    beliefs = Beliefs({}, None, [], {}, bool(dataset.attrs["exact"]))
+    places, scale_places = {}, {}
     for name in names:
         if name not in held:
             raise unknown_name(name, list(held))
@@ -173,8 +209,9 @@ def _dataset_beliefs(dataset: xr.Dataset, names: list[str]) -> Beliefs:
         if first.attrs["family"] == Discrete.__name__:
             parameters["values"] = axes.pop()[1]
         if "place" in parameters:
-            beliefs.joint_names.append(name)
-            places.append(parameters.pop("place"))
+            places[name] = parameters.pop("place")
+        if "scale_place" in parameters:
+            scale_places[name] = parameters.pop("scale_place")
         family = family_from(first.attrs["family"], parameters)
         beliefs.exact &= isinstance(family, Message) and not first.attrs["matched"]
         if not isinstance(family, Message):
@@ -182,5 +219,7 @@ def _dataset_beliefs(dataset: xr.Dataset, names: list[str]) -> Beliefs:
         beliefs.families[name], beliefs.axes[name] = family, axes
     if places:
         parts = {part: dataset[f"joint_{part}"].to_numpy() for part in JOINT_PARTS}
-        beliefs.joint = _marginalised(joint_from(parts), places)
+        scaled_by = dataset["joint_scaled_by"].to_numpy() if "joint_scaled_by" in dataset else None
+        estimated = bool(dataset["joint_mean"].attrs.get("estimated"))
+        beliefs.join(joints.Joint(joint_from(parts), places, scaled_by, scale_places, estimated))
     return beliefs

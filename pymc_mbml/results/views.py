@@ -1,6 +1,5 @@
 """How a posterior shows itself in a terminal and in a notebook."""
 
-from html import escape
 from itertools import islice
 from typing import Any
 
@@ -40,13 +39,7 @@ def as_text(posterior: Any) -> str:
 
 
 def as_html(posterior: Any) -> str:
-    def row(tag: str, cells: tuple[str, ...]) -> str:
-        inner = (f'<{tag} style="text-align: left">{escape(cell)}</{tag}>' for cell in cells)
-        return f"<tr>{''.join(inner)}</tr>"
+    # The messages are not imported with the package.
+    from pymc_mbml.results.messages.listing import html_table
 
-    head = row("th", ("variable", "shape", "marginal"))
-    body = "".join(row("td", cells) for cells in _rows(posterior))
-    return (
-        f"<div><p><strong>{escape(_headline(posterior))}</strong></p>"
-        f"<table><thead>{head}</thead><tbody>{body}</tbody></table></div>"
-    )
+    return html_table(_headline(posterior), ("variable", "shape", "marginal"), _rows(posterior))

@@ -1,5 +1,6 @@
 """What an earlier posterior hands on, as plain arrays that do not keep it alive."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,10 +10,12 @@ from scipy import sparse
 
 from pymc_mbml.answer import JointGaussian
 from pymc_mbml.arrays import Array
+from pymc_mbml.errors import quoted
 from pymc_mbml.families import Gaussian, Message
+from pymc_mbml.results import joints
 from pymc_mbml.results.labels import Axes
 from pymc_mbml.results.stored import Beliefs, beliefs_from
-from pymc_mbml.streaming import joints
+from pymc_mbml.streaming.factors import factorised
 
 
 @dataclass(eq=False)
@@ -56,25 +59,53 @@ def prior_from(source: Any, names: list[str], factorized: bool = False) -> Prior
 def _join(prior: Prior, source: Any, beliefs: Beliefs) -> None:
     """Give the prior the best joint Gaussian that the source can tell."""
     names = prior.gaussian_names
-    if beliefs.joint_names == names:
+    if beliefs.joint_names == names and beliefs.joint is not None:
         prior.joint = beliefs.joint
+        if beliefs.scaled_by is not None:
+            _scale(prior, source, beliefs, beliefs.joint)
         return
-    others_exact = beliefs_from(source, list(prior.families)).exact
-    if scaled := joints.normal_gamma(source, names, prior.families):
-        prior.joint, prior.scale_names, prior.scaled_by = scaled
-        prior.exact = others_exact
-    elif solved := joints.from_solver(source, names):
-        prior.joint, prior.exact = solved, others_exact
-    else:
-        marginals = _independent(beliefs, names)
-        prior.joint = joints.from_draws(source, names, marginals)
-        prior.exact &= marginals.mean.size <= 1
+    contents = None if isinstance(source, xr.Dataset) else source.contents
+    if solved := joints.from_solver(contents, names):
+        prior.joint, prior.exact = solved.gaussian, beliefs_from(source, list(prior.families)).exact
+        return
+    prior.joint = _independent(beliefs, names)
+    size = prior.joint.mean.size
+    prior.exact &= size <= 1
+    if contents and (drawn := joints.from_draws(contents, {n: beliefs.families[n] for n in names})):
+        prior.joint = drawn.gaussian
+    elif size > 1:
+        advice = (
+            "the posterior itself" if size <= joints.MOST_CORRELATED else 'one from method="ep"'
+        )
+        warnings.warn(
+            f"The prior does not tell how the elements of {quoted(names)} are correlated, so they "
+            f"are carried one by one. To keep them joint, pass {advice}.",
+            stacklevel=4,
+        )
+
+
+def _scale(prior: Prior, source: Any, beliefs: Beliefs, unit: JointGaussian) -> None:
+    """Keep a Normal-Gamma whole if its precisions are carried, and else match its moments."""
+    numbers = [number for places in beliefs.scale_places.values() for number in np.ravel(places)]
+    renumbered = {number: place for place, number in enumerate(numbers)} | {-1: -1}
+    if renumbered.keys() >= set(beliefs.scaled_by):
+        prior.scale_names = list(beliefs.scale_places)
+        prior.scaled_by = np.array([renumbered[number] for number in beliefs.scaled_by])
+        prior.exact = beliefs_from(source, list(prior.families)).exact
+        return
+    # A multivariate Student-t has the correlations of its Gaussian.
+    names = prior.gaussian_names
+    variances = factorised(names[0], unit.precision).variances()[:, 0]
+    ratio = sparse.diags_array(
+        np.sqrt(variances * _independent(beliefs, names).precision.diagonal())
+    )
+    prior.joint = JointGaussian(unit.mean, sparse.csr_array(ratio @ unit.precision @ ratio))
+    prior.exact = False
 
 
 def _independent(beliefs: Beliefs, names: list[str]) -> JointGaussian:
     for name in names:
-        if not np.all((variance := beliefs.families[name].var()) > 0) or np.isinf(variance).any():
+        if not joints.has_spread(beliefs.families[name]):
             raise ValueError(f"'{name}' cannot be carried, since its variance is 0 or infinite.")
-    mean = np.concatenate([np.ravel(beliefs.families[name].mean()) for name in names])
-    variance = np.concatenate([np.ravel(beliefs.families[name].var()) for name in names])
+    mean, variance = joints.flat_moments({name: beliefs.families[name] for name in names})
     return JointGaussian(mean, sparse.diags_array(1 / variance, format="csr"))

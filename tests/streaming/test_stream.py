@@ -13,6 +13,7 @@ from scipy import special, stats
 
 import pymc_mbml as mb
 from pymc_mbml.families import Beta, Dirichlet, Gamma, InverseGamma
+from pymc_mbml.streaming.prior import prior_from
 
 STORES = {
     "itself": lambda posterior: posterior,
@@ -117,13 +118,14 @@ def test_a_sparse_joint_is_right_and_gains_no_entries():
     assert found.to_xarray().sizes["joint_entry"] == 3 * 30
 
 
-def test_the_steps_of_a_long_walk_stay_joint():
+@stores
+def test_the_steps_of_a_long_walk_stay_joint(store):
     rng = np.random.default_rng(4)
     when, y = rng.integers(80, size=15), rng.normal(size=15)
     with pm.Model() as model:
         walk = pt.cumsum(pm.Normal("step", shape=80))
         pm.Normal("seen", walk[data("when", int)], 0.5, observed=data("y"))
-    found = streamed(model, in_batches(3, when=when, y=y), "step")
+    found = streamed(model, in_batches(3, when=when, y=y), "step", store)
     assert_linear_gaussian(found, ["step"], np.eye(80), np.tri(80)[when], y, 0.5)
 
 
@@ -147,15 +149,14 @@ def normal_gamma(x, as_variance=False):
 
 
 @pytest.mark.parametrize("as_variance", [False, True])
-@pytest.mark.parametrize(
-    ("width", "store"), [(3, "itself"), (12, "itself"), (1, "pickled"), (1, "dataset")]
-)
+@pytest.mark.parametrize("width", [1, 3, 12])
+@stores
 def test_a_normal_gamma_pair_stays_tied(width, store, as_variance):
     rng = np.random.default_rng(5)
     x, y = rng.normal(1, 1, (12, width)), rng.normal(size=12)
     x *= np.eye(12) + np.eye(12, k=1) if width == 12 else 1
     model = normal_gamma(x, as_variance)
-    found = streamed(model, in_batches(3, x=x, y=y), ["weight", "scale"], STORES[store])
+    found = streamed(model, in_batches(3, x=x, y=y), ["weight", "scale"], store)
     precision = np.eye(width) + x.T @ x
     mean = np.linalg.solve(precision, x.T @ y)
     rate = 2 + (y @ y - mean @ precision @ mean) / 2
@@ -167,10 +168,25 @@ def test_a_normal_gamma_pair_stays_tied(width, store, as_variance):
     assert found.log_evidence == pytest.approx(marginal.logpdf(y))
 
 
-def test_a_stored_normal_gamma_with_several_means_is_refused():
-    model = normal_gamma(np.ones((1, 2)))
-    with pytest.raises(ValueError, match="how 'weight' depends on its precision"):
-        mb.infer(model, prior=mb.infer(model).to_xarray(), carry=["weight", "scale"])
+@stores
+def test_means_carried_without_their_precision_keep_their_student_t_covariance(store):
+    x, y = np.array([[1.0, 2], [1, 3], [1, 1]]), np.array([1.0, 2, 0])
+    model = normal_gamma(x)
+    pm.set_data({"y": y}, model=model)
+    prior = prior_from(store(mb.infer(model)), ["weight"])
+    precision = np.eye(2) + x.T @ x
+    rate = 2 + (y @ y - y @ x @ np.linalg.solve(precision, x.T @ y)) / 2
+    np.testing.assert_allclose(prior.joint.precision.toarray(), precision * 3.5 / rate)
+    assert not prior.exact
+
+
+@stores
+def test_a_zero_sum_does_not_stop_a_posterior_from_being_kept(store):
+    with pm.Model() as model:
+        level = pm.Normal("level")
+        pm.Normal("seen", level + pm.ZeroSumNormal("effect", shape=2), observed=[1.0, 2.0])
+    prior = prior_from(store(mb.infer(model)), ["level"])
+    np.testing.assert_allclose([prior.joint.mean[0], prior.joint.precision[0, 0]], [1, 3])
 
 
 @stores
@@ -249,14 +265,16 @@ def test_games_in_turn_follow_the_trueskill_update():
     assert not found.exact
 
 
-def test_a_corrected_posterior_hands_on_its_correlations():
+@stores
+@pytest.mark.filterwarnings("error:The prior does not tell")
+def test_a_corrected_posterior_hands_on_its_correlations(store):
     rng = np.random.default_rng(6)
     x = np.r_[rng.normal(5, 1, 60), rng.normal(-5, 1, 60)]
     y = rng.normal(1 + 0.5 * x)
     with pm.Model() as model:
         fitted = pm.Normal("a", 0, 5) + pm.Normal("b", 0, 5) * data("x")
         pm.Normal("seen", fitted, pm.HalfNormal("sd", 2), observed=data("y"))
-    found = streamed(model, in_batches(2, x=x, y=y), ["a", "b", "sd"])
+    found = streamed(model, in_batches(2, x=x, y=y), ["a", "b", "sd"], store)
     fit = stats.linregress(x, y)
     for name, value, error in (
         ("a", fit.intercept, fit.intercept_stderr),
