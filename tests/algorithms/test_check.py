@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import pymc_mbml as mb
+from pymc_mbml.algorithms.chain import chain
 from pymc_mbml.algorithms.check import Checked
 from tests.algorithms.truth import MEAN_GAP, assert_inferred, between, on_grid, stacked
 
@@ -61,7 +62,14 @@ def test_function_of_many_discrete_elements_has_their_joint_chances(monkeypatch)
     assert given and all(each is not None for each in given)
 
 
-def test_large_mixture_whose_labels_can_swap_is_refused():
+def test_large_mixture_whose_labels_can_swap_is_refused(monkeypatch):
+    """Even if every walker should set out from the same labelling."""
+    dispersed = chain.dispersed
+    monkeypatch.setattr(
+        chain,
+        "dispersed",
+        lambda kernel, batch, *rest: dispersed(kernel, batch, *rest).members(np.zeros(batch, int)),
+    )
     y = np.random.default_rng(0).normal(np.resize([-3, 3, 3], 3000))
     pm.NormalMixture(
         "y", pm.Dirichlet("w", np.ones(2)), pm.Normal("m", 0, 5, shape=2), 1, observed=y
