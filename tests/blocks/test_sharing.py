@@ -55,7 +55,7 @@ def test_discriminations_do_not_count_as_scales():
 
 def test_curve_goes_to_pymc():
     pm.Normal("y", wave(), 1, observed=Y)
-    assert_shared([], ["frequency"], "'frequency' is neither conjugate nor a scale")
+    assert_shared([], ["frequency"], "no block has 'frequency'")
 
 
 def test_curve_takes_the_gaussian_that_it_multiplies():
