@@ -127,14 +127,3 @@ def normalise(log_weights: Array) -> Array:
     total = log_weights.sum(axis=0)
     log_weights *= 1 / total
     return top + np.log(total)
-
-
-def draw_categories(probabilities: Array, rng: np.random.Generator) -> Array:
-    """One index along axis 0 for each column of probabilities."""
-    if probabilities[0].size < 256:
-        running = np.cumsum(probabilities, axis=0)
-    else:  # NumPy's cumsum is not vectorised across columns
-        running = probabilities.copy()
-        for index in range(1, len(running)):
-            running[index] += running[index - 1]
-    return (running < (1 - rng.random(running.shape[1:])) * running[-1]).sum(axis=0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_mbml.algorithms.collapse import Collapse, Solutions, collapse_around, leftover
 from pymc_mbml.algorithms.solved import Solved
-from pymc_mbml.arrays import is_impossible
+from pymc_mbml.arrays import Array, is_impossible
 from pymc_mbml.blocks.structure import Structure, impossible
 from pymc_mbml.expressions.algebra import is_call
 from pymc_mbml.expressions.evaluation import evaluate
@@ -64,7 +64,7 @@ def _is_finite(part: Part) -> bool:
     return True
 
 
-def require_posterior(structure: Structure, solutions: Solutions) -> None:
+def require_posterior(structure: Structure, solutions: Solutions, states: Array = None) -> None:
     """Say why a collapse gave no distribution, if it gave none."""
     if not is_impossible(solutions.log_density).all():
         return
@@ -74,9 +74,9 @@ def require_posterior(structure: Structure, solutions: Solutions) -> None:
         block.require_proper(parameters)
     if solutions.gaussian is not None:
         solutions.gaussian.require_proper()
-    raise blame_point(
-        structure, solutions.features[:, :1], np.zeros((structure.graph.sizes.size, 1), int)
-    )
+    if states is None:
+        states = np.zeros((structure.graph.sizes.size, 1), int)
+    raise blame_point(structure, solutions.features[:, :1], states)
 
 
 def blame_point(structure: Structure, features: np.ndarray, states: np.ndarray) -> Exception:

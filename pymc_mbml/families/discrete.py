@@ -85,7 +85,8 @@ class Discrete(Message):
             variance = self.p[..., 0] * self.p[..., 1]
             variance *= (self.support[1] - self.support[0]) ** 2
             return variance
-        return np.einsum("...k,...k->...", self.p, (self.values - self._mean()[..., None]) ** 2)
+        gaps = self.values - self._mean()[..., None]
+        return np.einsum("...k,...k,...k->...", self.p, gaps, gaps)
 
     def _quantile(self, q: Array) -> Array:
         # The slack keeps rounding from passing a level that is met exactly.

@@ -11,7 +11,9 @@ from pymc_mbml.algorithms.propagation.factorised import Factorised
 from pymc_mbml.algorithms.propagation.loop import Propagation
 from pymc_mbml.algorithms.solved import Solved
 from pymc_mbml.arrays import Array
+from pymc_mbml.blocks.reasons import why_in_no_block
 from pymc_mbml.blocks.structure import Structure
+from pymc_mbml.blocks.symmetry import has_alike_outcomes
 from pymc_mbml.errors import UnsupportedModelError, quoted
 from pymc_mbml.factors.part import Weights
 
@@ -42,8 +44,7 @@ def obstacle(structure: Structure, settings: Settings) -> str | None:
     """Why the loop cannot run, in the user's terms."""
     graph, gaussian = structure.graph, structure.gaussian
     if structure.others:
-        others = quoted([variable.name for variable in structure.others])
-        return f"the way {others} enters the model is neither conjugate nor linear-Gaussian"
+        return why_in_no_block(structure)
     if gaussian is None:
         return None
     for site in gaussian.sites:
@@ -121,21 +122,8 @@ def _starves_an_outcome(loop: Propagation) -> bool:
 
 def _is_symmetric(loop: Propagation) -> bool:
     """Whether two outcomes of some data read different variables, yet look alike a priori."""
-    features = loop.beliefs.features
-    for factor in loop.structure.scoped:
-        if factor.sources[0].is_data and factor.expression.variables and factor.outcomes > 1:
-            kinds = np.arange(0, factor.kinds, 1 + factor.kinds // 1000)
-            table = loop.expected(factor, features).reshape(factor.kinds, -1)[kinds]
-            table = np.where(table > -1e200, table, 0)
-            signature = np.cos(kinds) @ (table - table[:1])
-            ranked = np.argsort(signature)
-            close = np.diff(signature[ranked]) <= 1e-9 * (1 + abs(table).sum())
-            if not close.any():
-                continue
-            hashes = factor.expression.fingerprint.reshape(factor.kinds, -1)[kinds][:, ranked]
-            if (close & (hashes[:, 1:] != hashes[:, :-1]).any(axis=0)).any():
-                return True
-    return False
+    data = (f for f in loop.structure.scoped if f.sources[0].is_data)
+    return any(has_alike_outcomes(f, loop.expected(f, loop.beliefs.features)) for f in data)
 
 
 def _seeds(structure: Structure, rng: np.random.Generator) -> Weights:

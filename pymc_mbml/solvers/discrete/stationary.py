@@ -72,14 +72,12 @@ class StationaryChain:
         for number, places in self._places.items():
             plate, table, rows = plates[number], tables[number], self.rows[number]
             values = by_outcome(plate, table)[plate.scope.outcome_of[0], :, 0]
-            if is_by_row(table):
-                values = values[:, rows]
-            elif plate.kinds > 1:
-                values = values.take(plate.kind[rows], axis=1)
-            if isinstance(places, slice):
-                logs[:, places] += values
-            else:
-                np.add.at(logs.T, places, values.T)
+            columns = rows if is_by_row(table) else plate.kind[rows] if plate.kinds > 1 else 0
+            for total, own in zip(logs, values, strict=True):
+                if isinstance(places, slice):
+                    total[places] += own[columns]
+                else:
+                    np.add.at(total, places, own[columns])
         return logs
 
     def sweep(
@@ -136,10 +134,11 @@ class Smoothed:
         count, self.end = -(-self.size // length), (self.size - 1) % length
         self.moves = np.exp(moves - moves.max())
         self.period = int(ROOM / (np.ptp(moves) + np.log(states)))
-        padded = np.zeros((states, count * length))
-        np.subtract(logs, top, out=padded[:, : self.size])
-        np.exp(np.fmax(padded, -746.0, out=padded), out=padded)
-        self.weights = padded.reshape(states, count, length).transpose(2, 0, 1).copy()
+        logs -= top
+        np.exp(np.fmax(logs, -746.0, out=logs), out=logs)
+        self.weights, whole = np.ones((length, states, count)), (count - 1) * length
+        self.weights[..., :-1] = logs[:, :whole].reshape(states, -1, length).transpose(2, 0, 1)
+        self.weights[: self.end + 1, :, -1] = logs[:, whole:].T
         self.stretches = self._stretches()
         self.forward, log_mass = self._forward()
         self.log_normaliser = np.array([log_mass + top.sum() + (self.size - 1) * moves.max()])
@@ -180,16 +179,18 @@ class Smoothed:
 
     def marginals(self) -> Array:
         onward = _running_products(self.stretches[::-1].swapaxes(1, 2).copy()).sum(axis=1)[::-1]
-        after, result = np.roll(onward.T, -1, axis=1), np.empty_like(self.forward)
-        for place in reversed(range(len(result))):
+        after, (length, states, count) = np.roll(onward.T, -1, axis=1), self.forward.shape
+        result = np.empty((count, length, states))
+        for place in reversed(range(length)):
             if place == self.end:
                 after[:, -1] = 1
             if place % self.period == 0:
                 after /= after.sum(axis=0)
-            np.multiply(self.forward[place], after, out=result[place])
+            joint = self.forward[place] * after
+            joint /= joint.sum(axis=0)
+            result[:, place] = joint.T
             after = self.moves @ (after * self.weights[place])
-        result /= result.sum(axis=1, keepdims=True)
-        return result.transpose(2, 0, 1).reshape(-1, 1)[: self.size * self.chain.states]
+        return result.reshape(-1, 1)[: self.size * states]
 
     @cached_property
     def _calibrated(self) -> Any:
