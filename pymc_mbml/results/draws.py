@@ -1,6 +1,7 @@
 """Seeded draws of the user's variables, a chunk at a time."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from math import prod
 
@@ -69,8 +70,10 @@ class Draws:
     def joint(self, names: list[str], count: int, rng: np.random.Generator) -> dict[str, Array]:
         """Fresh joint draws, each (count, ...) and of the model's dtype."""
         kinds = {name: (self.lowered.shape(name), self.lowered.dtype(name)) for name in names}
-        require_room(count * sum(prod(shape) * dtype.itemsize for shape, dtype in kinds.values()))
-        drawn = {name: np.empty((count, *shape), dtype) for name, (shape, dtype) in kinds.items()}
+        with room_for(count * sum(prod(shape) * dtype.itemsize for shape, dtype in kinds.values())):
+            drawn = {
+                name: np.empty((count, *shape), dtype) for name, (shape, dtype) in kinds.items()
+            }
         size = sum(prod(shape) for shape, _ in kinds.values())
         done, step = 0, max(1, CHUNK // self._state_size)
         while done < count and names:
@@ -91,9 +94,14 @@ class Draws:
             yield self.lowered.values(part, names, rng)
 
 
-def require_room(needed: int) -> None:
+@contextmanager
+def room_for(needed: int) -> Iterator[None]:
+    """Refuse draws past the limit, or past the memory that the process may take."""
+    advice = "Ask for fewer, or for fewer variables with var_names."
+    size = f"These draws would take {needed / 2**30:,.1f} GiB"
     if needed > DRAW_BYTES:
-        raise ValueError(
-            f"These draws would take {needed / 2**30:.0f} GB. "
-            "Ask for fewer, or for fewer variables with var_names."
-        )
+        raise ValueError(f"{size}. {advice}")
+    try:
+        yield
+    except MemoryError:
+        raise ValueError(f"{size}, and that much memory is not free. {advice}") from None

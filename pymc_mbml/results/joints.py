@@ -54,7 +54,7 @@ def held(contents: Any) -> Joint | None:
     if not isinstance(answer, NormalGamma):
         names = [v.name for v in contents.lowered.graph.continuous if v.normal_prior]
         gaussian = contents.answer.joint_gaussian(names) if names else None
-        return gaussian and Joint(gaussian, laid_out(contents, names))
+        return Joint(gaussian, laid_out(contents, names)) if gaussian else None
     block = answer.solutions.gaussian.block
     variables = [variable for variable in block.variables if not variable.rebased]
     names = [variable.name for variable in variables]
@@ -82,7 +82,7 @@ def from_solver(contents: Any, names: list[str]) -> Joint | None:
     if answer is None or isinstance(answer, NormalGamma) or not names:
         return None
     gaussian = _projected(answer, names)
-    return gaussian and Joint(gaussian, laid_out(contents, names))
+    return Joint(gaussian, laid_out(contents, names)) if gaussian else None
 
 
 def _projected(answer: Solved, names: list[str]) -> JointGaussian | None:
@@ -147,4 +147,4 @@ def from_draws(contents: Any, marginals: dict[str, Message]) -> Joint | None:
     correlation = np.eye(size) + apart * max(1 - noise / (apart**2).sum(), 0)
     mean, variance = flat_moments(marginals)
     gaussian = _from_moments(mean, correlation * np.sqrt(np.outer(variance, variance)))
-    return gaussian and Joint(gaussian, laid_out(contents, names), estimated=True)
+    return Joint(gaussian, laid_out(contents, names), estimated=True) if gaussian else None

@@ -17,7 +17,7 @@ from pymc_mbml.answer import Moments
 from pymc_mbml.arrays import Array
 from pymc_mbml.families import Beta, Dirichlet, Discrete, Distribution, Gamma, InverseGamma, Mixture
 from pymc_mbml.results import joints, stored
-from pymc_mbml.results.draws import require_room
+from pymc_mbml.results.draws import room_for
 from pymc_mbml.results.estimates import Domain, Estimate
 from pymc_mbml.results.smoothed import Smoothed
 
@@ -152,9 +152,11 @@ def product_draws(
     members = {name: contents.marginal(name)[0] for name in names}
     if not all(isinstance(m, Beta | Dirichlet | Gamma | InverseGamma) for m in members.values()):
         return None
-    require_room(8 * count * sum(prod(member.shape) for member in members.values()))
     rng = np.random.default_rng(contents.seed if seed is None else seed)
-    return {name: _drawn(member, (count, *member.shape), rng) for name, member in members.items()}
+    with room_for(8 * count * sum(prod(member.shape) for member in members.values())):
+        return {
+            name: _drawn(member, (count, *member.shape), rng) for name, member in members.items()
+        }
 
 
 def _drawn(member: Any, shape: tuple[int, ...], rng: np.random.Generator) -> Array:

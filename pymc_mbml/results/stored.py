@@ -115,7 +115,7 @@ def _joint_to_store(posterior: Any, names: list[str]) -> joints.Joint | None:
     gaussians: dict[str, Message] = {
         name: family
         for name, family in matched.items()
-        if isinstance(family, Gaussian) and prod(family.shape) and joints.has_spread(family)
+        if isinstance(family, Gaussian) and 0 not in family.shape and joints.has_spread(family)
     }
     return joints.from_draws(contents, gaussians)
 

@@ -15,8 +15,9 @@ def _headline(posterior: Any) -> str:
     return f"Posterior by {posterior.method} ({', '.join(notes)})"
 
 
-def _rows(posterior: Any) -> list[tuple[str, str, str]]:
-    contents, rows = posterior.contents, []
+def _rows(posterior: Any) -> list[tuple[str, ...]]:
+    contents = posterior.contents
+    rows: list[tuple[str, ...]] = []
     for name in islice(posterior, SHOWN):
         dims = list(contents.dims.get(name, ()))
         lengths = [

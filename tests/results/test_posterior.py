@@ -150,3 +150,12 @@ def test_empty_variables_and_labels_of_several_levels():
         posterior = mb.infer()
     assert list(posterior.summary().index) == ["bias[(a, 1)]", "bias[(b, 2)]"]
     assert posterior.sample(5).posterior["bias"].shape == (1, 5, 2)
+
+
+def test_draws_that_the_memory_cannot_hold_are_refused(monkeypatch):
+    with pm.Model():
+        pm.Normal("seen", pm.Normal("level", shape=100), observed=np.zeros(100))
+        posterior = mb.infer()
+    monkeypatch.setattr("pymc_mbml.results.draws.DRAW_BYTES", 2**70)
+    with pytest.raises(ValueError, match="memory is not free"):
+        posterior.sample(10**15)
