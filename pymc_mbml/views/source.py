@@ -48,6 +48,10 @@ def source_of(schedule: Schedule) -> str:
     body += ["", f"# {STAGES[method]}"]
     for how, names in block_lines(structure):
         body.append(printable(f"#   {quoted(names)}: {how}"))
+    if method != "exact":
+        body.append(
+            "# This approximation is unchecked, so the default of mb.infer may differ from it."
+        )
     body += [f"posterior = mb.infer(model, method={method!r})", "messages = posterior.messages"]
     marginals = {name: f"posterior[{name!r}]" for name in lowered.free_names}
     for name in schedule.names:

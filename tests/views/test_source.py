@@ -64,6 +64,11 @@ def test_it_gives_the_posterior_of_other_data(build, old, new, method):
     assert_same(mb.infer(model, method=method), mb.infer(build(**old), method=method))
 
 
+def test_it_says_when_it_is_not_the_default_answer():
+    assert "unchecked" in mb.plan(games(**games_data(0))).source()
+    assert "unchecked" not in mb.plan(coin([1, 0])).source()
+
+
 def test_its_result_is_made_of_the_messages():
     with coin([1, 0]):
         source = mb.plan().source()
