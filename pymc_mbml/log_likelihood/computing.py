@@ -104,7 +104,8 @@ def _require_dims(lowered: Lowered, units: Units) -> None:
 
 
 def _scored(lowered: Lowered, units: Units, var_names: list[str] | None) -> list[str]:
-    observed = [rv.name for rv in lowered.outline.observed]
+    # PyMC 5's sample_posterior_predictive leaves each observed variable listed twice.
+    observed = list(dict.fromkeys(rv.name for rv in lowered.outline.observed))
     owned = {
         name
         for factor, unit in units.of_row.items()

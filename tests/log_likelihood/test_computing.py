@@ -188,3 +188,10 @@ def test_bad_input_is_named():
         computed(draws_of(rate=(), guess=(2,))[1], quiz())
     with pytest.raises(ValueError, match="among the observed variables: 'correct'"):
         computed(idata, quiz(), var_names=["skill"])
+
+
+def test_predicting_first_changes_nothing():
+    model, (values, idata) = quiz(), draws_of(rate=(), guess=(5,))
+    model.observed_RVs += model.observed_RVs  # as predicting does in PyMC 5
+    found = compute_log_likelihood(idata, over="person", model=model, extend_inferencedata=False)
+    np.testing.assert_allclose(found["correct"], quiz_by_enumeration(values, ANSWERS))
