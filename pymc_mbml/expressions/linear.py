@@ -1,5 +1,6 @@
 """Linear algebra on expressions: sums, scaling, selection, joining and matrix products."""
 
+from functools import partial
 from itertools import permutations, product
 from typing import Any
 
@@ -177,23 +178,22 @@ def take(expression: Expression, index: Array) -> Expression:
         return Constant(())
     if index.size == expression.size and (index == np.arange(index.size)).all():
         return expression
-    done: dict[Expression, Expression] = {}
+    return _taken(index, {}, expression)
 
-    def visit(node: Expression) -> Expression:
-        if node.size == 1:
-            return node
-        if node not in done:
-            result = node.taken(index, visit)
-            if isinstance(result, Sum):
-                result = assembled(result.base, result.terms)
-            elif isinstance(result, Apply) and not result.variables:
-                with np.errstate(all="ignore"):
-                    values = [parts(child)[0].offset for child in result.children]
-                    result = Constant(result.operation.function(*values))
-            done[node] = result
-        return done[node]
 
-    return visit(expression)
+def _taken(index: Array, done: dict[Expression, Expression], node: Expression) -> Expression:
+    if node.size == 1:
+        return node
+    if node not in done:
+        result = node.taken(index, partial(_taken, index, done))
+        if isinstance(result, Sum):
+            result = assembled(result.base, result.terms)
+        elif isinstance(result, Apply) and not result.variables:
+            with np.errstate(all="ignore"):
+                values = [parts(child)[0].offset for child in result.children]
+                result = Constant(result.operation.function(*values))
+        done[node] = result
+    return done[node]
 
 
 def concatenate(pieces: list[Expression], sizes: list[int]) -> Expression:

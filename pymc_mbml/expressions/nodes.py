@@ -71,9 +71,13 @@ class Expression:
         return 1 + max((child.depth for child in self.children), default=0)
 
     @cached_property
+    def _below(self) -> list["Expression"]:
+        return list(dict.fromkeys(node for child in self.children for node in child.nodes))
+
+    @property
     def nodes(self) -> list["Expression"]:
-        """This node and all below it, children first."""
-        return list(dict.fromkeys([*(n for child in self.children for n in child.nodes), self]))
+        """This node and all below it, children first. A kept list would be a reference cycle."""
+        return [*self._below, self]
 
     @cached_property
     def smooth(self) -> bool:

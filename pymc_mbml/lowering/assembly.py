@@ -39,6 +39,9 @@ class Assembly:
                     factor = _joined(members) if len(members) > 1 else members[0]
                     factor = _sharing(factor, self._by_source.get((name, seen[name])))
                 made[members] = by_source[name, seen[name]] = factor
+        for retired in set(self._made.values()) - set(made.values()):
+            if retired.kind.size >= SMALL_FACTOR:
+                retired.derived.clear()  # it points back to the factor, and would keep its memory
         self._made, self._by_source = made, by_source
         return list(made.values())
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph
 
 from pymc_mbml.arrays import Array, mixed
 from pymc_mbml.graph import Scope
@@ -124,6 +123,8 @@ def _links(scopes: list[Scope], anchors: list[Array]) -> Iterator[Array]:
 
 def _connected(links: Array, nodes: int) -> tuple[int, Array]:
     """The number of components, and that of each node."""
+    from scipy.sparse import csgraph
+
     graph = sparse.csr_array((np.ones(links.shape[1]), tuple(links)), shape=(nodes, nodes))
     return csgraph.connected_components(graph, directed=False)
 
