@@ -27,6 +27,8 @@ NEARLY_LINEAR = 1.0
 LONGEST_LEAP = 3.0
 """In sds."""
 MOST_SETBACKS = 4
+MOST_FRUITLESS = 8
+"""Leaps without progress, after which plain sweeps and their damping take over."""
 
 
 @dataclass(frozen=True)
@@ -198,6 +200,7 @@ class _Leaps:
         self.loop, self.acceleration = loop, Acceleration(loop.messages)
         self.chances = MOST_SETBACKS if allowed and self.acceleration.usable else 0
         self.leapt, self.least = False, np.inf
+        self.record, self.fruitless = np.inf, 0
 
     def pause(self) -> None:
         self.acceleration.forget()
@@ -206,6 +209,11 @@ class _Leaps:
     def attempt(self, change: Array, position: Array) -> float | None:
         """Leap if that looks safe, and return how far, in sds."""
         length = change @ change
+        if length < self.record / 2:
+            self.record, self.fruitless = length, 0
+        self.fruitless += self.leapt
+        if self.fruitless > MOST_FRUITLESS:
+            self.chances, self.leapt = 0, False
         if not self.chances or abs(change).max() > NEARLY_LINEAR or length > 4 * self.least:
             self.chances -= self.leapt
             self.pause()
