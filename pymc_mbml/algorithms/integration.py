@@ -25,6 +25,7 @@ STRETCH, SPAN, FINE_SPAN = 2.5, 2.3, 3.2
 """The points are STRETCH * sinh(u) sds from the centre, for evenly spaced u within the span.
 
 A grid with many points takes the wider span, for heavy tails."""
+VISITED_WORK = 5e5
 HERMITE_ORDERS = 4, 5, 7
 GRID_AGREEMENT, HERMITE_AGREEMENT = 0.03, 0.015
 """In sds, between a rule and a coarser one."""
@@ -193,19 +194,32 @@ def integrate(chain: Chain) -> Integral | None:
     if structure.cost * POINTS[size] ** size > CHEAP_WORK:
         methods.insert(0, integrand.by_hermite)
     with np.errstate(all="ignore"):
-        visited = integrand.densities(integrand.coordinates.read(features))
+        walkers = integrand.coordinates.read(features)
+        visited = np.hstack([walkers, jump.visited[:, : int(VISITED_WORK / structure.cost)]])
+        densities = integrand.densities(visited)
         for method in methods:
             nodes = method(*(jump.summit or (jump.proposal.mean, jump.proposal.covariance)))
-            if nodes is not None and _is_typical(visited, nodes):
+            if nodes is None or _hides_a_peak(nodes, visited, densities):
+                continue
+            if _is_typical(densities[: walkers.shape[1]], nodes):
                 return integrand.integral(nodes, np.median(features, axis=1, keepdims=True))
     return None
 
 
-def _is_typical(visited: Array, nodes: Nodes) -> bool:
-    """Whether the walkers meet the log densities that the rule expects. A narrow peak between its
-    points would show here."""
-    densities = np.where(nodes.shares > 0, nodes.densities, 0)
-    mean = densities @ nodes.shares
-    error = np.sqrt((densities - mean) ** 2 @ nodes.shares / visited.size)
-    highest = densities[nodes.shares > 0].max()
-    return bool(visited.max() < highest + 1.5 and abs(visited.mean() - mean) < 5 * error + 0.1)
+def _hides_a_peak(nodes: Nodes, visited: Array, densities: Array) -> bool:
+    """Whether the chain has been somewhere much denser than all the nodes around it."""
+    from scipy.spatial import KDTree
+
+    size = len(visited)
+    gaps = nodes.values[:size] - nodes.values[:size].mean(axis=1, keepdims=True)
+    whitening = np.linalg.inv(np.linalg.cholesky(gaps @ gaps.T))
+    _, near = KDTree((whitening @ nodes.values[:size]).T).query((whitening @ visited).T, 3**size)
+    return bool((densities > nodes.densities[near].max(axis=1) + 1).any())
+
+
+def _is_typical(densities: Array, nodes: Nodes) -> bool:
+    """Whether the walkers' mean log density is the one that the rule expects."""
+    own = np.where(nodes.shares > 0, nodes.densities, 0)
+    mean = own @ nodes.shares
+    error = np.sqrt((own - mean) ** 2 @ nodes.shares / densities.size)
+    return bool(abs(densities.mean() - mean) < 5 * error + 0.1)

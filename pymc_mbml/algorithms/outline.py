@@ -32,7 +32,9 @@ def block_lines(structure: Structure) -> list[tuple[str, list[str]]]:
         for block in structure.conjugates
     ]
     if structure.others:
-        lines.append(("not conjugate", [variable.name for variable in structure.others]))
+        counts = [v.name for v in structure.others if v.segment.support == "integer"]
+        lines.append(("too many states for a table", counts))
+        lines.append(("not conjugate", [v.name for v in structure.others if v.name not in counts]))
     return [line for line in lines if line[1]]
 
 

@@ -18,6 +18,8 @@ def has_alike_outcomes(factor: Factor, table: Array) -> bool:
     signature = np.cos(kinds) @ (values - values[:1])
     ranked = np.argsort(signature)
     close = np.diff(signature[ranked]) <= 1e-9 * (1 + abs(values).sum())
+    if not close.any():
+        return False
     hashes = np.resize(take(factor.expression, entries.ravel()).fingerprint, entries.shape)[
         :, ranked
     ]

@@ -27,7 +27,7 @@ class Outline:
     def __init__(self, model: Any) -> None:
         self.model = model
         self.free: list[Symbol] = list(model.free_RVs)
-        self.observed: list[Symbol] = list(model.observed_RVs)
+        self.observed: list[Symbol] = list(dict.fromkeys(model.observed_RVs))
         self.potentials: list[Symbol] = list(model.potentials)
         self.deterministics: list[Symbol] = list(model.deterministics)
         self.named = {s.name: s for s in self.free + self.deterministics}
@@ -50,7 +50,7 @@ class Outline:
     def is_current(self) -> bool:
         """Whether the model has gained nothing since it was outlined."""
         model, mine = self.model, (self.free, self.observed, self.potentials, self.deterministics)
-        theirs = model.free_RVs, model.observed_RVs, model.potentials, model.deterministics
+        theirs = model.free_RVs, set(model.observed_RVs), model.potentials, model.deterministics
         return all(len(a) == len(b) for a, b in zip(mine, theirs, strict=True))
 
     def parents(self, symbols: list[Symbol]) -> set[Symbol]:

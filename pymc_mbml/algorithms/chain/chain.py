@@ -13,7 +13,7 @@ from pymc_mbml.algorithms.chain.kernel import Kernel, dimensions, widest_collaps
 from pymc_mbml.algorithms.chain.starts import dispersed
 from pymc_mbml.algorithms.chain.walkers import Walkers
 from pymc_mbml.algorithms.collapse import leftover
-from pymc_mbml.algorithms.exact import blame_point
+from pymc_mbml.algorithms.exact import require_posterior
 from pymc_mbml.answer import Answer
 from pymc_mbml.arrays import Array, is_impossible
 from pymc_mbml.blocks.conjugate import improper
@@ -217,13 +217,7 @@ class Chain:
     def _explain_impossible(self) -> None:
         walkers = self.walkers.members(np.zeros(1, int))
         found = self._judge(walkers.features, walkers.weights)
-        if found.discrete is not None and is_impossible(found.discrete.log_normaliser).all():
-            raise self.structure.blame(self.structure.tables(walkers.features))
-        for block, parameters in found.conjugates.items():
-            block.require_proper(parameters)
-        if found.gaussian is not None:
-            found.gaussian.require_proper()
-        raise blame_point(self.structure, walkers.features, walkers.state.states)
+        require_posterior(self.structure, found, walkers.state.states)
 
     @property
     def thinning(self) -> int:

@@ -3,6 +3,8 @@
 They serve integers with too many values to tabulate, and variables behind hard constraints.
 """
 
+from functools import cached_property
+
 import numpy as np
 from scipy import sparse
 
@@ -78,8 +80,7 @@ class ElementMetropolis(Move):
         self.reads = sparse.csr_array(
             sparse.vstack([sparse.csr_array((0, coordinates.size)), *reads])
         )
-        self.classes = colour_classes(self.reads)
-        self.passes = 1 + len(self.classes)
+        self.passes = 1 + np.diff(self.reads.indptr).max(initial=1)  # the fewest classes possible
         segments = [each.segment for each in coordinates.maps]
         self.integer = np.concatenate([np.full(s.size, s.support == "integer") for s in segments])[
             :, None
@@ -95,6 +96,10 @@ class ElementMetropolis(Move):
             for end, far in (("lower", -np.inf), ("upper", np.inf))
         )
         self.step = StepSize(1.0, 0.4)
+
+    @cached_property
+    def classes(self) -> list[Array]:
+        return colour_classes(self.reads)
 
     def _rows(self, walkers: Walkers, features: Array) -> Array:
         rows = [

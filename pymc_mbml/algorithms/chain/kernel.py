@@ -10,6 +10,7 @@ from pymc_mbml.algorithms.chain.elementwise import ElementMetropolis
 from pymc_mbml.algorithms.chain.flips import FlipMetropolis, switches
 from pymc_mbml.algorithms.chain.gibbs import ConjugateDraw, DiscreteDraw, GaussianDraw
 from pymc_mbml.algorithms.chain.hamiltonian import WALLS, GuidedHamiltonian, is_smooth_in
+from pymc_mbml.algorithms.chain.iterative import IterativeDraw, is_sum_of_squares
 from pymc_mbml.algorithms.chain.learning import (
     FactorisedHamiltonian,
     LearningHamiltonian,
@@ -68,6 +69,8 @@ class Kernel:
             self._draws[gaussian] = GuidedHamiltonian(self.approximation)
         elif gaussian and gaussian.solver:
             self._draws[gaussian] = GaussianDraw(gaussian)
+        elif gaussian and is_sum_of_squares(gaussian):
+            self._draws[gaussian] = IterativeDraw(gaussian)
         elif gaussian and guide is not None:
             self._draws[gaussian] = FactorisedHamiltonian(gaussian, guide.natural)
         self._jumping = 0  # the variables that a marginal Metropolis move takes care of

@@ -46,6 +46,7 @@ class MarginalMetropolis(Move):
         self.history: list[Array] = []
         self.jumps: list[float] = []
         self.small_steps = 2
+        self.visited = np.zeros((coordinates.size, 0))  # the latest points of tuning
         self.attempts: deque[tuple[Array, Array, Array]] = deque(maxlen=150)
         self.summit: tuple[Array, Array] | None = None
         self._linearisation: Linearisation | None = None
@@ -125,6 +126,7 @@ class MarginalMetropolis(Move):
         if not recent and walkers.state.batch > 1:
             recent = [self.coordinates.read(walkers.features)]
         if recent:
+            self.visited = np.hstack(recent[::-1])[:, :2000]
             points = self._with_summit(np.hstack(recent), walkers, rng)
             before = self.proposal.local if self.proposal else np.eye(len(points))
             if (points.std(axis=1) > 0).all():

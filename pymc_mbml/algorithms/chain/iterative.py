@@ -1,0 +1,74 @@
+"""Exact draws of a Gaussian that is too entangled to factorise, by conjugate gradients.
+
+Noise with the precision as its covariance is easy to make, one square at a time. Solving with it
+gives noise with the inverse as its covariance.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pymc_mbml.algorithms.chain.walkers import Move, Walkers
+from pymc_mbml.arrays import Array
+from pymc_mbml.blocks.gaussian import GaussianBlock
+from pymc_mbml.errors import UnsupportedModelError, quoted
+
+TOLERANCE, MOST_ITERATIONS = 1e-9, 2000
+
+
+def is_sum_of_squares(block: GaussianBlock) -> bool:
+    plain = all(q.whole and q.jacobian.scales is None for q in block.quadratics)
+    return plain and not block.sites
+
+
+def conjugate_gradients(
+    times: Callable[[Array], Array], diagonal: Array, target: Array
+) -> Array | None:
+    """Solves for every column at once. None if that does not converge."""
+    solution, residual = np.zeros(target.shape), target.copy()
+    direction = residual / diagonal
+    size = first = np.einsum("ij,ij->j", residual, direction)
+    for _ in range(MOST_ITERATIONS):
+        if (size <= TOLERANCE**2 * first).all():
+            return solution
+        image = times(direction)
+        step = np.nan_to_num(size / np.einsum("ij,ij->j", direction, image))
+        solution += step * direction
+        residual -= step * image
+        scaled, previous = residual / diagonal, size
+        size = np.einsum("ij,ij->j", residual, scaled)
+        direction = scaled + np.nan_to_num(size / previous) * direction
+    return None
+
+
+class IterativeDraw(Move):
+    description, passes = "Gibbs", 20
+
+    def __init__(self, block: GaussianBlock) -> None:
+        self.block, self.matrices = block, [q.jacobian.matrix for q in block.quadratics]
+        self.squares = [matrix.power(2).T for matrix in self.matrices]
+
+    def __call__(self, walkers: Walkers, rng: np.random.Generator) -> None:
+        block, features, batch = self.block, walkers.features, walkers.state.batch
+        precisions = [q.row_precisions(features, walkers.weights) for q in block.quadratics]
+        rows = list(zip(self.matrices, precisions, strict=True))
+        diagonal = sum(squares @ d for squares, d in zip(self.squares, precisions, strict=True))
+
+        def solved(target: Array) -> Array:
+            found = conjugate_gradients(
+                lambda x: sum(m.T @ (d * (m @ x)) for m, d in rows), diagonal, target
+            )
+            if found is None:
+                raise UnsupportedModelError(
+                    f"The Gaussian of {quoted([v.name for v in block.variables])} is too large to "
+                    "factorise, and too nearly improper to solve by iteration. Use pm.sample."
+                )
+            return found
+
+        mean = features[block.columns] + solved(block.slope(features, walkers.weights, {}))
+        noise = solved(
+            sum(m.T @ (np.sqrt(d) * rng.standard_normal((len(d), batch))) for m, d in rows)
+        )
+        features[block.columns] = mean + noise
+        if walkers.notes is not None:
+            walkers.notes.conditional.append((block.columns, mean, noise**2))
