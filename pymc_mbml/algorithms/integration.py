@@ -43,7 +43,7 @@ class Integral:
         """A grid serves for smooth functions of the variables on it, and reaches tails that draws
         would not."""
         expression, nodes, integrand = table.expression, self.nodes, self.integrand
-        is_grid = nodes.index.max() >= max(HERMITE_ORDERS)
+        is_grid = nodes.points.size > max(HERMITE_ORDERS)
         if (
             table.scope
             or not expression.variables
@@ -67,6 +67,9 @@ class Integral:
 class Nodes:
     """A product rule, weighed by the density. `values` are the coordinates, then the variables."""
 
+    mean: Array
+    root: Array
+    points: Array
     index: Array
     values: Array
     densities: Array
@@ -124,7 +127,9 @@ class Integrand:
         log_total = float(normalise(shares))
         columns = columns_of(self.coordinates.variables)
         values = self.values(z, lambda features: features[columns])
-        return Nodes(index, np.vstack([z, values]), densities, shares, log_total)
+        return Nodes(
+            mean, root, points, index, np.vstack([z, values]), densities, shares, log_total
+        )
 
     def values(self, z: Array, read: Callable[[Array], Array]) -> Array:
         """What `read` makes of the features at each point."""
@@ -208,13 +213,11 @@ def integrate(chain: Chain) -> Integral | None:
 
 def _hides_a_peak(nodes: Nodes, visited: Array, densities: Array) -> bool:
     """Whether the chain has been somewhere much denser than all the nodes around it."""
-    from scipy.spatial import KDTree
-
-    size = len(visited)
-    gaps = nodes.values[:size] - nodes.values[:size].mean(axis=1, keepdims=True)
-    whitening = np.linalg.inv(np.linalg.cholesky(gaps @ gaps.T))
-    _, near = KDTree((whitening @ nodes.values[:size]).T).query((whitening @ visited).T, 3**size)
-    return bool((densities > nodes.densities[near].max(axis=1) + 1).any())
+    size, count = nodes.index.shape[0], nodes.points.size
+    above = np.searchsorted(nodes.points, np.linalg.solve(nodes.root, visited - nodes.mean))
+    corners = np.clip(above[:, None] - np.indices([2] * size).reshape(size, -1, 1), 0, count - 1)
+    around = nodes.densities.reshape([count] * size)[tuple(corners)]
+    return bool((densities > around.max(axis=0) + 1).any())
 
 
 def _is_typical(densities: Array, nodes: Nodes) -> bool:
