@@ -58,5 +58,5 @@ def test_it_follows_new_data():
 def test_a_model_without_messages_has_no_schedule():
     with pm.Model():
         pm.Normal("y", pm.Laplace("x", 0, 1), observed=1)
-        with pytest.raises(mb.UnsupportedModelError, match="the way 'x' enters"):
+        with pytest.raises(mb.UnsupportedModelError, match="'x' is neither conjugate"):
             _ = mb.plan().schedule
