@@ -21,7 +21,9 @@ MOST_ELEMENTS, MOST_TRIES = 300, 12
 
 def _switch_elements(structure: Structure, variables: int) -> Array:
     """The assignments of a mixture are no switches: there are many for each element they gate."""
-    gated = variables & reduce(or_, (factor.expression.variables for factor in structure.scoped), 0)
+    priors = {variable.name for variable in structure.graph.discrete}
+    gates = [factor for factor in structure.scoped if not priors.issuperset(factor.names)]
+    gated = variables & reduce(or_, (factor.expression.variables for factor in gates), 0)
     most = 2 * sum(segment.size for segment in structure.graph.space.within(gated))
     rows = [v.rows for v in structure.graph.discrete if v.states > 1]
     return np.r_[(slice(0), *(each for each in rows if each.stop - each.start <= most))].astype(int)

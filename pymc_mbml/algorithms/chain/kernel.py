@@ -228,7 +228,8 @@ class Kernel:
         for move in list(self.moves):
             if isinstance(move, LearningHamiltonian) and time > LONG_TIME and move.smooth.all():
                 own = any(variable.name == slowest for variable in move.coordinates.variables)
-                if own and move.metric.root is None and move.stretch < LONGEST_STRETCH:
+                longest = 2 if move is self._summed else LONGEST_STRETCH  # Gibbs helps that one
+                if own and move.metric.root is None and move.stretch < longest:
                     move.stretch *= 2
                 if own and move is not self._summed and self._add_elementwise(move.coordinates):
                     return True
