@@ -267,6 +267,8 @@ class Evaluator:
         if self.batch is None:
             return widened(np.asarray(op.rng_fn(self.rng, *parameters, size)))
         arrays = [p.array if isinstance(p, Batch) else p[None] for p in parameters]
+        if op.name == "bernoulli":  # PyTensor's own imports scipy.stats, which is slow
+            return Batch(typed(self.rng.random((self.batch, *size)) < arrays[0], node.outputs[1]))
         return Batch(typed(op.rng_fn(self.rng, *arrays, (self.batch, *size)), node.outputs[1]))
 
 
