@@ -27,7 +27,7 @@ MOST_SWEEPS, MOST_WORK, LEAST_BUDGET = 2100, 2e10, 300
 WATCHED = 100
 """Elements of each kind, continuous and discrete, whose autocorrelation is measured."""
 LONGEST_THINNING = 40
-WORTH_A_THREAD = 2e5
+WORTH_A_THREAD = 1.5e6
 CATCH_UP = 30
 APART = 5
 """Walkers that lie this many of their own sds apart, window after window, will not meet."""
@@ -106,7 +106,7 @@ class Chain:
         for window in count(1):
             trace, scores = self._window(length, rng)
             done, impossible = done + length, is_impossible(scores[-1])
-            kept = self._cull(scores, window, rng)
+            kept = self._cull(scores, trace, window, rng)
             spread, within = self._measure(trace[:, kept])
             spreads.append(spread)
             apart = apart + 1 if (spread > APART * within).any() else 0
@@ -138,11 +138,12 @@ class Chain:
             self.slowest = slowest
         self.walkers.tuning = False
 
-    def _cull(self, scores: Array, window: int, rng: np.random.Generator) -> Array:
+    def _cull(self, scores: Array, trace: Array, window: int, rng: np.random.Generator) -> Array:
         """Replace hopeless walkers by copies of others. Returns those that are with the best."""
         kept, impossible = self._survivors(scores), is_impossible(scores[-1])
         if not impossible.all():
             self._require_finite(kept)
+            kept &= window < 2 or ~self._in_negligible_mode(scores, trace, kept)
         # One that climbs fast enough to catch up may be heading for another mode.
         climbing = CATCH_UP * (scores[-1] - scores[0]) > scores[-1].max() - scores[-1]
         if not (stays := kept | (climbing & ~impossible & (window < 5))).all():
@@ -213,6 +214,18 @@ class Chain:
         margin = 12 + 4 * self._score_sd + 8 * _jitter(scores)
         margin += 3 * switch_count(self.structure)  # many poorer settings can outweigh the best one
         return (scores.max(axis=0) >= last.max() - margin) & ~is_impossible(last)
+
+    def _in_negligible_mode(self, scores: Array, trace: Array, kept: Array) -> Array:
+        """The walkers whose density is well below the typical one, even with credit for any larger
+        volume that they roam. That can be judged only where every element is watched."""
+        watched = self._rows[0].size
+        if watched < sum(variable.segment.size for variable in self.structure.moving):
+            return np.zeros_like(kept)
+        with np.errstate(all="ignore"):
+            spread = np.log(trace[:watched].std(axis=2) + 1e-300)
+        volume = (spread - np.median(spread[:, kept], axis=1, keepdims=True)).clip(-1).sum(axis=0)
+        margin = 8 + 2 * self._score_sd + 3 * switch_count(self.structure)
+        return scores.max(axis=0) + np.fmax(volume, 0) < np.median(scores[-1, kept]) - margin
 
     def _explain_impossible(self) -> None:
         walkers = self.walkers.members(np.zeros(1, int))
