@@ -104,10 +104,11 @@ class Scope:
 
     def outcome(self, states: Array, rows: Array = slice(None)) -> Array:
         """The outcome of each row, as (rows, batch)."""
-        joint: Array = 0
-        for port, size in zip(self.ports[:, rows], self.sizes, strict=True):
-            joint = joint * size + np.where(port[:, None] >= 0, states[port], 0)
-        return self.outcome_of[self.pattern[rows, None], joint]
+        joint = (self.pattern[rows, None] * prod(self.sizes)).astype(np.int32)
+        for place, port in enumerate(self.ports[:, rows]):
+            stride = (port[:, None] >= 0) * np.int32(prod(self.sizes[place + 1 :]))
+            joint = joint + stride * states.take(port, axis=0)
+        return self.outcome_of.take(joint)
 
     def same_as(self, other: "Scope") -> bool:
         names = "sizes", "outcome_of", "ports", "pattern"

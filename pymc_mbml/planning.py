@@ -208,7 +208,7 @@ def infer(model: Any = None, **options: Any) -> Posterior:
         random_seed (int | Generator | None): Seeds the check, the breaking of symmetry and later
             draws. The default is 0, and None gives a fresh seed.
         tolerance (float): The distance left to the fixed point at which an unchecked method stops,
-            in posterior sds. The default is 0.005. It has no bearing on the check.
+            in posterior sds. The default is 0.01. It has no bearing on the check.
         max_iterations (int): The most sweeps of an unchecked method, 1,000 by default. If they run
             out, there is a `ConvergenceWarning` and `converged` is false.
         prior (Posterior | Dataset | None): An earlier posterior, or its `to_xarray()`, to replace

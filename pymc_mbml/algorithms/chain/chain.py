@@ -27,7 +27,7 @@ MOST_SWEEPS, MOST_WORK, LEAST_BUDGET = 2100, 2e10, 300
 WATCHED = 100
 """Elements of each kind, continuous and discrete, whose autocorrelation is measured."""
 LONGEST_THINNING = 40
-WORTH_A_THREAD = 1.5e6
+WORTH_A_THREAD = 1.5e6  # below this, two threads mostly wait for each other
 CATCH_UP = 30
 APART = 5
 """Walkers that lie this many of their own sds apart, window after window, will not meet."""

@@ -107,7 +107,8 @@ class DiscreteSolver:
                 outcomes = factor.scope.outcome(states, rows)
             places = factor.kind[rows, None] * np.intp(factor.scope.outcomes) + outcomes
             if batch > 1:
-                places = places * batch + np.arange(batch)
+                places *= batch
+                places += np.arange(batch)
             counts += np.bincount(places.ravel(), minlength=counts.size)
         return counts.reshape(-1, batch)
 
