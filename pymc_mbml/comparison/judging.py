@@ -50,7 +50,7 @@ def difference(
         elements["discrete"].to_numpy(),
         [e for e in (own, reference) if e.is_sampled],
     )
-    sd = np.where(discrete, np.fmax(own["sd"], reference["sd"]), reference["sd"])
+    sd: Array = np.where(discrete, np.fmax(own["sd"], reference["sd"]), reference["sd"])
     with np.errstate(all="ignore"):
         sizes = [_effective_size(each, discrete) for each in sampled]
         # A count of rare events is uncertain by about one, even when none was seen.
