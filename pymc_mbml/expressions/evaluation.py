@@ -4,7 +4,7 @@ import numpy as np
 
 from pymc_mbml.arrays import Array
 from pymc_mbml.expressions.nodes import Affine, Expression
-from pymc_mbml.expressions.operations import PRODUCT, SQUARE
+from pymc_mbml.expressions.operations import PRODUCT
 
 Values = dict[Expression, Array]
 
@@ -43,11 +43,11 @@ def prepare_gradient(
             if operation is PRODUCT and len(reading) == 1:
                 _value(node.children[node.children[0] is reading[0]], features, known)
                 wanted.update(reading)
-            elif operation is PRODUCT or operation is SQUARE:
-                for child in node.children:
-                    _value(child, features, known)
             elif operation is None:
                 wanted.update(reading)
+            elif operation is PRODUCT or operation.bare_slope:
+                for child in node.children:
+                    _value(child, features, known)
             else:
                 _value(node, features, known)
 

@@ -216,9 +216,13 @@ class Affine(Expression):
 
     def value(self, features: Array, children: list[Array]) -> Array:
         result = self.linear.times(features)
-        if self.offset.size > 1 or self.offset[0]:
+        if self._has_offset:
             result += self.offset[:, None]
         return result
+
+    @cached_property
+    def _has_offset(self) -> bool:
+        return bool(self.offset.any())
 
     def taken(self, index: Array, children: Callable[[Expression], Expression]) -> Expression:
         if self.matrix.nnz == self.size and self.counts.all():
@@ -300,7 +304,9 @@ class Apply(Expression):
         return self.operation.function(*children)
 
     def pull_back(self, position: int, slope: Array, value: Array, children: list[Array]) -> Array:
-        return weighted(slope, self.operation.slope(position, value, children))
+        own = self.operation.slope(position, value, children)
+        is_one = slope.size == 1 and slope.item() == 1
+        return own if is_one and own.dtype == float else weighted(slope, own)
 
     def taken(self, index: Array, children: Callable[[Expression], Expression]) -> Expression:
         return Apply(self.operation, *map(children, self.children))

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from pymc_mbml.arrays import Array
+from pymc_mbml.expressions.probit import log_normal_cdf, log_normal_cdf_slope
 
 LOG_SQRT_2PI = 0.5 * np.log(2 * np.pi)
 
@@ -18,7 +19,7 @@ class Operation:
     """`slopes[i](result, *arguments)` is the derivative by argument i.
 
     Where none is given, a central difference stands in. `smooth` is false for a function with
-    jumps or flat stretches.
+    jumps or flat stretches. `bare_slope(argument)` spares a gradient the work of the result.
     """
 
     name: str
@@ -26,8 +27,11 @@ class Operation:
     slopes: tuple[Callable[..., Array], ...] = ()
     bounds: Range | Callable[..., Range] = (np.array([-np.inf]), np.array([np.inf]))
     smooth: bool = True
+    bare_slope: Callable[[Array], Array] | None = None
 
     def slope(self, position: int, result: Array, arguments: list[Array]) -> Array:
+        if self.bare_slope:
+            return self.bare_slope(*arguments)
         if self.slopes:
             return self.slopes[position](result, *arguments)
         here = arguments[position]
@@ -83,17 +87,14 @@ def _log_normal_density(x: Array) -> Array:
     return -0.5 * x * x - LOG_SQRT_2PI
 
 
-def _log_normal_cdf(x: Array) -> Array:
-    # log(ndtr) is twice as fast as log_ndtr, and as accurate in absolute terms above the tail.
-    with np.errstate(divide="ignore"):
-        result = np.log(special.ndtr(x))
-    if result.size and result.min() < -400:
-        return special.log_ndtr(x)
-    return result
-
-
 def _log_sigmoid(x: Array) -> Array:
     return np.minimum(x, 0) - np.log1p(np.exp(-abs(x)))
+
+
+def _log_sigmoid_slope(x: Array) -> Array:
+    result = np.exp(x)
+    result += 1
+    return np.reciprocal(result, out=result)
 
 
 def _log_one_minus_exp(x: Array) -> Array:
@@ -124,7 +125,8 @@ def _link(
     name: str,
     cdf: Callable[..., Array],
     log_cdf: Callable[..., Array],
-    log_density: Callable[..., Array] | None,
+    log_density: Callable[..., Array] | None = None,
+    log_slope: Callable[..., Array] | None = None,
 ) -> Link:
     def log_interval(a: Array, b: Array) -> Array:
         upper, lower = log_cdf(np.minimum(a, b)), log_cdf(-np.maximum(a, b))
@@ -137,14 +139,18 @@ def _link(
     interval_slopes = (lambda r, a, _: slope(r, a), lambda r, _, b: slope(r, b))
     return Link(
         Operation(name, cdf, (lambda _, x: slope(0.0, x),), _between(0, 1), smooth),
-        Operation(f"log_{name}", log_cdf, (slope,), negative, smooth),
+        Operation(
+            f"log_{name}", log_cdf, () if log_slope else (slope,), negative, smooth, log_slope
+        ),
         Operation(f"log_{name}_interval", log_interval, interval_slopes, negative, smooth),
     )
 
 
-PROBIT = _link("probit", special.ndtr, _log_normal_cdf, _log_normal_density)
-LOGISTIC = _link("logistic", special.expit, _log_sigmoid, lambda x: 2 * _log_sigmoid(x) - x)
-STEP = _link("step", _step, _log_step, None)
+PROBIT = _link("probit", special.ndtr, log_normal_cdf, _log_normal_density, log_normal_cdf_slope)
+LOGISTIC = _link(
+    "logistic", special.expit, _log_sigmoid, lambda x: 2 * _log_sigmoid(x) - x, _log_sigmoid_slope
+)
+STEP = _link("step", _step, _log_step)
 LINKS = {link.cdf: link for link in (PROBIT, LOGISTIC, STEP)}
 LOGS_OF_LINKS = {log: link for link in LINKS.values() for log in (link.log_cdf, link.log_interval)}
 
@@ -153,7 +159,7 @@ LOG = _increasing("log", np.log, lambda _, x: 1 / x)
 TANH = _increasing("tanh", np.tanh, lambda result, _: 1 - result**2)
 GAMMALN = Operation("gammaln", special.gammaln, (lambda _, x: special.digamma(x),))
 ABS = Operation("abs", np.abs, (lambda _, x: np.sign(x),), _between(0, np.inf))
-SQUARE = Operation("square", np.square, (lambda _, x: 2 * x,), _between(0, np.inf))
+SQUARE = Operation("square", np.square, (), _between(0, np.inf), bare_slope=lambda x: 2 * x)
 PRODUCT = Operation("product", np.multiply, (lambda _, a, b: b, lambda _, a, b: a), _product_bounds)
 POWER = Operation(
     "power",
