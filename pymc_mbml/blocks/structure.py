@@ -136,8 +136,8 @@ class Structure:
 
     def weights_at(self, states: Array) -> Weights:
         solver = self.discrete_solver()
-        counted = {f: solver.counts_at(place, states) for place, f in enumerate(self.scoped)}
-        return self.fixed_weights | counted
+        counts = solver.counts_at(states) if solver else []
+        return self.fixed_weights | dict(zip(self.scoped, counts, strict=True))
 
     def require_possible_constants(self) -> None:
         """Refuse at once data that no value of any variable can explain."""

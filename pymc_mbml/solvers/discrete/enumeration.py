@@ -18,13 +18,24 @@ from pymc_mbml.arrays import IMPOSSIBLE, Array, Sparse, normalise, renumbered, r
 from pymc_mbml.graph import Scope
 from pymc_mbml.solvers.discrete.components import Components, compact, grouped
 from pymc_mbml.solvers.discrete.drawing import draw_from_columns
-from pymc_mbml.solvers.discrete.plates import Plate, Rows, batch_of, by_entry, by_outcome, is_by_row
+from pymc_mbml.solvers.discrete.plates import (
+    Plate,
+    Rows,
+    batch_of,
+    by_entry,
+    by_outcome,
+    counted,
+    is_by_row,
+)
 
 CHUNK = 2**18
 """Weights that are worked on at once, so that they stay in the processor's cache."""
 
 SMALL_TABLE = 10_000
 """Entries below which the overhead of a sparse product outweighs its speed."""
+
+FEW_OUTCOMES = 6
+"""Up to here, counting by a matrix product beats counting row by row."""
 
 MOST_ROLE_STATES = 20_000_000
 """Roles times joint states. Past it, a junction tree is the better method."""
@@ -92,6 +103,14 @@ class Cells:
         else:
             sums = _times(self.adder(plate, is_by_row(table)), by_outcome(plate, table))
         return sums.reshape(self.outcomes, -1, self.components, table.shape[-1])
+
+    def counts(self, plate: Plate, chances: Array) -> Array:
+        """The rows in each entry as (entries, batch), from chances (outcomes, cells, batch)."""
+        if self.is_direct(plate, False):
+            return np.ones(chances.shape[1]) @ chances if plate.kinds == 1 else by_entry(chances)
+        if (self, "spreader") not in plate.derived:
+            plate.derived[self, "spreader"] = self.adder(plate, False).T
+        return by_entry(_times(plate.derived[self, "spreader"], chances))
 
 
 def _times(matrix: Sparse, table: Array) -> Array:
@@ -200,15 +219,23 @@ class Enumeration:
         batch = batch_of([tables[p] for p in self.rows])
         return self.draw(chunks(), batch, np.arange(states.shape[1]) % batch, rng)
 
-    def outcomes_at(self, plate: int, states: Array) -> Array:
-        """The outcome of each of the part's rows, as (rows, batch)."""
-        cells, batch = self.cells[plate], states.shape[1]
+    def counts_at(self, plates: list[Plate], states: Array) -> dict[int, Array]:
+        """The number of the part's rows in each entry of its plates, as (entries, batch)."""
+        batch, counts = states.shape[1], {}
         own = states[self.elements].reshape(self.components, len(self.sizes), batch)
         joint = np.zeros((self.components, batch), np.intp)
         for place, size in enumerate(self.sizes):
             joint *= size
             joint += own[:, place]
-        return cells.outcome.take(joint, axis=1).reshape(-1, batch).take(cells.of_row, axis=0)
+        for number, cells in self.cells.items():
+            outcome = cells.outcome.take(joint, axis=1).reshape(-1, batch)
+            if cells.outcomes > FEW_OUTCOMES:
+                of_rows = outcome.take(cells.of_row, axis=0)
+                counts[number] = counted(plates[number], cells.rows, of_rows)
+            else:
+                every = np.arange(cells.outcomes, dtype=outcome.dtype)[:, None, None]
+                counts[number] = cells.counts(plates[number], (outcome == every).astype(float))
+        return counts
 
 
 def _gathered(tables: list[Array], chunk: slice, width: int, batch: int) -> Array:
@@ -335,12 +362,7 @@ class Enumerated:
         return self._of_cells(plate).take(cells.of_row, axis=1)
 
     def counts(self, plate: int) -> Array:
-        cells = self.part.cells[plate]
-        of_cells = self._of_cells(plate)
-        own = self.plates[plate]
-        if cells.is_direct(own, False):
-            return np.ones(of_cells.shape[1]) @ of_cells if own.kinds == 1 else by_entry(of_cells)
-        return by_entry(_times(cells.adder(own, False).T, of_cells))
+        return self.part.cells[plate].counts(self.plates[plate], self._of_cells(plate))
 
     def draw(self, rng: np.random.Generator, members: Array | None) -> Array:
         members = np.arange(self.batch) if members is None else members

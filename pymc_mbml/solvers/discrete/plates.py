@@ -78,6 +78,17 @@ def summed_by_kind(plate: Plate, rows: Any, probabilities: Array) -> Array:
     return totals.reshape(-1, batch)
 
 
+def counted(plate: Plate, rows: Any, outcomes: Array) -> Array:
+    """The rows in each entry as (entries, batch), from their outcomes (rows, batch)."""
+    batch = outcomes.shape[1]
+    places = plate.kind[rows, None] * np.intp(plate.scope.outcomes) + outcomes
+    if batch > 1:
+        places *= batch
+        places += np.arange(batch)
+    counts = np.bincount(places.ravel(), minlength=plate.entry_count * batch)
+    return counts.astype(float).reshape(-1, batch)
+
+
 class Bundles:
     """Which factors share a plate, and where in it the rows and the entries of each one lie."""
 

@@ -14,7 +14,7 @@ from pymc_mbml.solvers.discrete.components import Components, runs, starts_of
 from pymc_mbml.solvers.discrete.enumeration import Enumeration
 from pymc_mbml.solvers.discrete.methods import description_of, parts_of
 from pymc_mbml.solvers.discrete.parts import Beliefs
-from pymc_mbml.solvers.discrete.plates import Bundles, Plate, batch_of, by_row
+from pymc_mbml.solvers.discrete.plates import Bundles, Plate, batch_of, by_row, counted
 from pymc_mbml.solvers.discrete.queries import across_components
 
 KEPT_COST = 2e8
@@ -92,25 +92,23 @@ class DiscreteSolver:
             drawn[part.elements] = part.sweep(plates, tables, states, rng)
         return drawn
 
-    def counts_at(self, f: int, states: Array) -> Array:
-        """The number of a factor's rows in each entry, as (entries, batch)."""
-        factor, batch = self.bundles.factors[f], states.shape[1]
-        number, _, _ = self.bundles.places[f]
-        pieces: list[tuple[Any, Any]] = [(slice(None), None)]
-        if len(self.bundles.groups[number]) == 1:
-            pieces = [(part.rows[number], part) for part in self.parts if number in part.rows]
-        counts = np.zeros(factor.entry_count * batch)
-        for rows, part in pieces:
+    def counts_at(self, states: Array) -> list[Array]:
+        """For each factor, the number of its rows in each entry, as (entries, batch)."""
+        plates = self.bundles.plates
+        shares: list[list[Array]] = [[] for _ in plates]
+        for part in self.parts:
             if isinstance(part, Enumeration):
-                outcomes = part.outcomes_at(number, states)
-            else:
-                outcomes = factor.scope.outcome(states, rows)
-            places = factor.kind[rows, None] * np.intp(factor.scope.outcomes) + outcomes
-            if batch > 1:
-                places *= batch
-                places += np.arange(batch)
-            counts += np.bincount(places.ravel(), minlength=counts.size)
-        return counts.reshape(-1, batch)
+                for number, counts in part.counts_at(plates, states).items():
+                    shares[number].append(counts)
+                continue
+            for number, rows in part.rows.items():
+                plate = plates[number]
+                shares[number].append(counted(plate, rows, plate.scope.outcome(states, rows)))
+        totals = [
+            _total(own, plate, states.shape[1]) for own, plate in zip(shares, plates, strict=True)
+        ]
+        places = (self.bundles.places[f] for f in range(len(self.bundles.factors)))
+        return [totals[number][entries] for number, _, entries in places]
 
     def blame(self, tables: list[Array]) -> tuple[int, int]:
         """The factor and row that first make the total zero, adding priors and then data."""
@@ -137,6 +135,11 @@ class DiscreteSolver:
             return fails()
 
         return culprit, _first(fails_with_rows, table.shape[1])
+
+
+def _total(shares: list[Array], plate: Plate, batch: int) -> Array:
+    """A plate's counts, from those of the parts that hold its rows."""
+    return reduce(np.add, shares) if shares else np.zeros((plate.entry_count, batch))
 
 
 def _first(holds: Callable[[int], bool], count: int) -> int:
@@ -206,9 +209,8 @@ class DiscreteSolution:
         plate, _, entries = self.solver.bundles.places[f]
         if ("counts", plate) not in self._results:
             shares = [self._beliefs(number).counts(plate) for number in self._holders(plate)]
-            if not shares:
-                shares = [np.zeros((self.solver.bundles.plates[plate].entry_count, self.batch))]
-            self._results["counts", plate] = reduce(np.add, shares)
+            own = self.solver.bundles.plates[plate]
+            self._results["counts", plate] = _total(shares, own, self.batch)
         return self._results["counts", plate][entries]
 
     def outcome_probabilities(self, f: int) -> Array:

@@ -128,7 +128,7 @@ def test_counts_at_counts_the_rows_in_each_entry(method, seed):
     for f, each in enumerate(network.factors):
         entries = np.arange(each.kinds * each.outcomes)[:, None, None]
         expected = (each.entries(states) == entries).sum(axis=1)
-        np.testing.assert_array_equal(built.counts_at(f, states), expected)
+        np.testing.assert_array_equal(built.counts_at(states)[f], expected)
 
 
 @seeded
