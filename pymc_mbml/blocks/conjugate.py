@@ -42,9 +42,17 @@ class ConjugateBlock:
         slope = gradient(self.parts, features, weights, self.mask)
         return self.family.parameters(slope[self.columns])
 
-    def draw(self, features: Array, parameters: Array, rng: np.random.Generator) -> None:
+    def draw(
+        self, features: Array, parameters: Array, rng: np.random.Generator, relaxation: float = 0
+    ) -> None:
+        """Without `relaxation`, the draw is independent of the values that it replaces."""
+        parameters = np.fmax(parameters, 1e-300)
+        if relaxation:
+            logs = self.family.relax(parameters, features[self.columns], relaxation, rng)
+        else:
+            logs = self.family.draw(parameters, rng)
         drawn = np.empty((self._features.size, features.shape[1]))
-        self._joined.write_logs(drawn, *self.family.draw(np.fmax(parameters, 1e-300), rng))
+        self._joined.write_logs(drawn, *logs)
         features[self._features] = drawn
 
     def distribution(self, variable: ContinuousVariable, parameters: Array) -> Any:

@@ -12,13 +12,7 @@ from scipy import special
 from pymc_mbml import families
 from pymc_mbml.arrays import Array
 from pymc_mbml.expressions.space import Segment
-
-
-def log_gamma_draws(shape: Array, rng: np.random.Generator) -> Array:
-    """Logs of Gamma(shape, 1) draws, which underflow as plain numbers when the shape is small."""
-    if shape.size == 0 or shape.min() >= 0.5:
-        return np.log(rng.standard_gamma(shape))
-    return np.log(rng.standard_gamma(shape + 1)) - rng.standard_exponential(shape.shape) / shape
+from pymc_mbml.solvers.gammas import log_gamma_draws, relaxed_log_gammas
 
 
 class Family(ABC):
@@ -69,6 +63,12 @@ class Family(ABC):
         """The logs of drawn values as (elements, batch), and of their complements if needed."""
 
     @abstractmethod
+    def relax(
+        self, parameters: Array, statistics: Array, relaxation: float, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """As `draw`, but with a correlation of about `-relaxation` with the present values."""
+
+    @abstractmethod
     def distribution(self, parameters: Array, shape: tuple[int, ...]) -> Any:
         """The member of `families` with the shape (batch, *shape), or `shape` without a batch."""
 
@@ -84,6 +84,11 @@ class Family(ABC):
 
 def _shaped(parameters: Array, shape: tuple[int, ...]) -> list[Array]:
     return [each.T.reshape(each.shape[1:] + shape) for each in parameters]
+
+
+def _log_shares(logs: Array) -> Array:
+    logs -= logs.max(axis=0)
+    return logs - np.log(np.exp(logs).sum(axis=0))
 
 
 class DirichletFamily(Family):
@@ -111,13 +116,17 @@ class DirichletFamily(Family):
     def from_matched_moments(self, mean: Array, variance: Array) -> Array:
         return mean * ((1 - np.einsum("i...,i...->...", mean, mean)) / variance - 1)
 
-    def _log_draws(self, parameters: Array, rng: np.random.Generator) -> Array:
-        logs = log_gamma_draws(parameters, rng)
-        logs -= logs.max(axis=0)
-        return logs - np.log(np.exp(logs).sum(axis=0))
-
     def draw(self, parameters: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        logs = self._log_draws(parameters, rng)
+        return self._elements(_log_shares(log_gamma_draws(parameters, rng)))
+
+    def relax(
+        self, parameters: Array, statistics: Array, relaxation: float, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        # Shares of an independent Gamma total are independent Gammas.
+        gammas = statistics + log_gamma_draws(parameters.sum(axis=0), rng)
+        return self._elements(_log_shares(relaxed_log_gammas(parameters, gammas, relaxation, rng)))
+
+    def _elements(self, logs: Array) -> tuple[Array, Array]:
         return logs.swapaxes(0, 1).reshape(-1, logs.shape[2]), None
 
     def distribution(self, parameters: Array, shape: tuple[int, ...]) -> Any:
@@ -133,9 +142,8 @@ class BetaFamily(DirichletFamily):
     def columns(self, segment: Segment) -> Array:
         return np.stack([segment.columns("log"), segment.columns("log_complement")])
 
-    def draw(self, parameters: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        log, log_complement = self._log_draws(parameters, rng)
-        return log, log_complement
+    def _elements(self, logs: Array) -> tuple[Array, Array]:
+        return logs[0], logs[1]
 
     def distribution(self, parameters: Array, shape: tuple[int, ...]) -> Any:
         return families.Beta(*_shaped(parameters, shape))
@@ -171,6 +179,13 @@ class GammaFamily(Family):
     def draw(self, parameters: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         shape, rate = parameters
         return self.signs[0] * (log_gamma_draws(shape, rng) - np.log(rate)), None
+
+    def relax(
+        self, parameters: Array, statistics: Array, relaxation: float, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        sign, log_rate = self.signs[0], np.log(parameters[1])
+        gammas = relaxed_log_gammas(parameters[0], sign * statistics[0] + log_rate, relaxation, rng)
+        return sign * (gammas - log_rate), None
 
     def distribution(self, parameters: Array, shape: tuple[int, ...]) -> Any:
         return families.Gamma(*_shaped(parameters, shape))

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from pymc_mbml.solvers.conjugate import BETA, DIRICHLET, GAMMA, INVERSE_GAMMA, log_gamma_draws
+from pymc_mbml.solvers.conjugate import BETA, DIRICHLET, GAMMA, INVERSE_GAMMA
+from pymc_mbml.solvers.gammas import log_gamma_draws, relaxed_log_gammas
 
 FIRST, SECOND = np.array([6.0, 2.5]), np.array([4.0, 3.0])
 SCALARS = pytest.mark.parametrize(
@@ -45,6 +46,24 @@ def test_expectations(family, reference, statistics):
 def test_draws(family, reference, statistics):
     logs = family.draw(batched(FIRST, 5000), np.random.default_rng(0))[0]
     assert stats.kstest(np.exp(logs[0]), reference(*FIRST).cdf).pvalue > 1e-3
+
+
+@SCALARS
+def test_relaxed_draws_keep_the_distribution_and_cross_the_middle(family, reference, statistics):
+    rng, exact = np.random.default_rng(0), reference(*FIRST)
+    before = exact.rvs((1, 20_000), rng)
+    logs = family.relax(batched(FIRST, 20_000), np.array(statistics(before)), 0.8, rng)[0]
+    assert stats.kstest(np.exp(logs[0]), exact.cdf).pvalue > 1e-3
+    assert stats.spearmanr(before[0], logs[0]).statistic < -0.5
+
+
+@pytest.mark.parametrize("shape", [1e-3, 0.7, 1, 1.5, 40, 1e12])
+def test_many_relaxed_steps_keep_a_gamma(shape):
+    rng, shapes = np.random.default_rng(0), np.full(20_000, shape)
+    logs = log_gamma_draws(shapes, rng)
+    for _ in range(10):
+        logs = relaxed_log_gammas(shapes, logs, 0.9, rng)
+    assert stats.kstest(logs, stats.loggamma(shape).cdf).pvalue > 1e-3
 
 
 @pytest.mark.parametrize("family", [BETA, DIRICHLET, GAMMA, INVERSE_GAMMA])

@@ -44,16 +44,17 @@ def autocorrelation_time(trace: Array, floor: Array) -> Array:
 
     It is measured about the mean of all walkers, so walkers that disagree make it long.
     `floor` is added to each variance, to quieten events that are too rare to measure.
+    Lags are taken in pairs, as a slow drift can hide behind correlations that alternate in sign.
     """
     length = trace.shape[2]
     gaps = trace - trace.mean(axis=(1, 2), keepdims=True)
     power = (abs(np.fft.rfft(gaps, 2 * length)) ** 2).mean(axis=1)
-    covariance = np.fft.irfft(power)[:, : max(length * 2 // 3, 2)]
+    covariance = np.fft.irfft(power)[:, : 2 * max(length // 3, 1)]
     covariance /= length - np.arange(covariance.shape[1])
     correlation = covariance / np.maximum(covariance[:, :1] + floor, 1e-300)
-    noise = 1 / np.sqrt(trace.shape[1] * length)
-    alive = np.logical_and.accumulate(correlation[:, 1:] > noise, axis=1)
-    return 1 + 2 * (correlation[:, 1:] * alive).sum(axis=1)
+    pairs, noise = correlation[:, 2::2] + correlation[:, 3::2], 2 / np.sqrt(trace[:1].size or 1)
+    alive = np.logical_and.accumulate(pairs > noise, axis=1)
+    return 1 + 2 * np.maximum(correlation[:, 1] + (pairs * alive).sum(axis=1), 0)
 
 
 class Chain:
@@ -122,6 +123,7 @@ class Chain:
                 self.mixed = False
             learning = window < 8 and any(move.is_learning for move in self.kernel.moves)
             changed = self.kernel.hasten(self.time, self.slowest)
+            changed |= settled and window > 1 and self.kernel.relax(self.time)
             budget = np.clip(MOST_WORK / self.kernel.effort(kept.size), LEAST_BUDGET, MOST_SWEEPS)
             hopeless = (window > 7 and (impossible.all() or apart > 3)) or _runs_away(spreads)
             spent = done + length > max(budget, least_sweeps + length)
@@ -235,7 +237,10 @@ class Chain:
     @property
     def thinning(self) -> int:
         """The sweeps in one kept draw."""
-        return int(np.clip(np.ceil(self.time / 2), 1, LONGEST_THINNING))
+        squared = self.kernel.relaxation**2
+        time = max(self.time, (1 + squared) / (1 - squared))  # relaxed draws' squares are slow
+        sweeps = int(np.clip(np.ceil(time / 2), 1, LONGEST_THINNING))
+        return sweeps | bool(squared)  # an even number of relaxed draws would land where it began
 
     def draws(self, walkers: Walkers, count: int, rng: np.random.Generator) -> State:
         """Advance some walkers by `count` kept draws, which come in order of time, then of walker.

@@ -1,4 +1,6 @@
-"""Exact draws of one block given all the others."""
+"""Draws of one block given all the others."""
+
+from abc import abstractmethod
 
 import numpy as np
 
@@ -6,6 +8,9 @@ from pymc_mbml.algorithms.chain.walkers import Move, Walkers
 from pymc_mbml.blocks.conjugate import ConjugateBlock
 from pymc_mbml.blocks.gaussian import GaussianBlock
 from pymc_mbml.blocks.structure import Structure
+
+PLAIN_SHARE = 0.05
+"""Of a relaxed block's draws. A plain one frees a walker from far out in a skewed tail."""
 
 
 class DiscreteDraw(Move):
@@ -24,34 +29,52 @@ class DiscreteDraw(Move):
             walkers.set_states(solution.draw(rng, members))
 
 
-class ConjugateDraw(Move):
-    description, passes = "Gibbs", 0.5
+class ContinuousDraw(Move):
+    """Blocks that hold each other back drift slowly under plain draws. A relaxed draw lands on the
+    far side of the conditional mean, and so carries further (Adler, 1981)."""
+
+    description = "Gibbs"
+    relaxation = 0.0
+
+    def __call__(self, walkers: Walkers, rng: np.random.Generator) -> None:
+        plain = not self.relaxation or rng.random() < PLAIN_SHARE
+        self.draw(walkers, rng, 0 if plain else self.relaxation)
+
+    @abstractmethod
+    def draw(self, walkers: Walkers, rng: np.random.Generator, relaxation: float) -> None: ...
+
+
+class ConjugateDraw(ContinuousDraw):
+    passes = 0.5
 
     def __init__(self, block: ConjugateBlock) -> None:
         self.block = block
 
-    def __call__(self, walkers: Walkers, rng: np.random.Generator) -> None:
+    def draw(self, walkers: Walkers, rng: np.random.Generator, relaxation: float) -> None:
         parameters = self.block.parameters(walkers.features, walkers.weights)
         if not (walkers.tuning or parameters.min() > 0):
             self.block.require_proper(parameters)
-        self.block.draw(walkers.features, parameters, rng)
+        self.block.draw(walkers.features, parameters, rng, relaxation)
         if walkers.notes is not None:
             walkers.notes.add_conjugate(self.block, parameters)
 
 
-class GaussianDraw(Move):
-    description = "Gibbs"
-
+class GaussianDraw(ContinuousDraw):
     def __init__(self, block: GaussianBlock) -> None:
         self.block = block
 
-    def __call__(self, walkers: Walkers, rng: np.random.Generator) -> None:
+    def draw(self, walkers: Walkers, rng: np.random.Generator, relaxation: float) -> None:
         features, columns = walkers.features, self.block.columns
         belief = self.block.solve(features, walkers.weights, {})
         if not (walkers.tuning or belief.valid.any()):
             belief.require_proper()
         # Rounding can make a precision singular at an extreme scale. That walker then stays put.
-        belief.mean = np.where(belief.valid, belief.mean, features[columns])
-        features[columns] = np.where(belief.valid, belief.draw(features.shape[1], rng), belief.mean)
+        valid, before = belief.valid, features[columns]
+        mean = belief.mean = np.where(valid, belief.mean, before)
+        drawn = belief.draw(features.shape[1], rng)
+        if relaxation:
+            drawn = mean + np.sqrt(1 - relaxation**2) * (drawn - mean)
+            drawn -= relaxation * (before - mean)
+        features[columns] = np.where(valid, drawn, before)
         if walkers.notes is not None:
             walkers.notes.add_gaussian(belief)

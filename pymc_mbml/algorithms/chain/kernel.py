@@ -8,7 +8,12 @@ from pymc_mbml.algorithms.chain.approximation import Approximation
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
 from pymc_mbml.algorithms.chain.elementwise import ElementMetropolis
 from pymc_mbml.algorithms.chain.flips import FlipMetropolis, switches
-from pymc_mbml.algorithms.chain.gibbs import ConjugateDraw, DiscreteDraw, GaussianDraw
+from pymc_mbml.algorithms.chain.gibbs import (
+    ConjugateDraw,
+    ContinuousDraw,
+    DiscreteDraw,
+    GaussianDraw,
+)
 from pymc_mbml.algorithms.chain.hamiltonian import WALLS, GuidedHamiltonian, is_smooth_in
 from pymc_mbml.algorithms.chain.iterative import IterativeDraw, is_sum_of_squares
 from pymc_mbml.algorithms.chain.learning import (
@@ -32,6 +37,7 @@ ROWS_PER_DIMENSION = 100
 LONG_TIME, LONGEST_STRETCH = 15, 16
 POOR_STEP, GOOD_STEP = 0.08, 0.35
 """With the discrete elements summed out: a step not worth taking, and one that needs no Gibbs."""
+LEAST_RELAXATION, MOST_RELAXATION = 0.25, 0.9
 
 
 def dimensions(variables: list[ContinuousVariable]) -> int:
@@ -76,6 +82,8 @@ class Kernel:
         self._jumping = 0  # the variables that a marginal Metropolis move takes care of
         self._summed: SummedHamiltonian | None = None
         self._tried_elementwise = False
+        self._integrated = 0  # the variables that some move integrates out, and so leaves stale
+        self.relaxation = 0.0
         self.jump = jump = self._add_jump()
         self._add_flips()
         self._add_scales(jump)
@@ -154,6 +162,7 @@ class Kernel:
     def _redraw(self, collapse: Collapse) -> None:
         blocks = [*collapse.conjugates, *([collapse.gaussian] if collapse.gaussian else [])]
         self.moves += [self._draws[block] for block in blocks]
+        self._integrated |= collapse.mask
 
     def _add_general(self) -> None:
         structure, gaussian = self.structure, self.structure.gaussian
@@ -247,6 +256,26 @@ class Kernel:
         summed.alone = self.moves[0] is summed
         return step < POOR_STEP or not summed.step.is_tuned
 
+    def relax(self, time: float) -> bool:
+        """Set the relaxation from the autocorrelation time. Returns whether it changed by much.
+
+        If plain draws have the correlation c, relaxation by s makes that c - s (1 - c), and gives
+        the squares of quick elements the correlation s**2. The two are equal where s = c.
+        """
+        moves = [
+            move
+            for block, move in self._draws.items()
+            if isinstance(move, ContinuousDraw)
+            and move in self.moves
+            and not block.mask & self._integrated
+        ]
+        before, correlation = self.relaxation, (time - 1) / (time + 1)
+        plain = (correlation + before) / (1 + before)
+        self.relaxation = min(plain, MOST_RELAXATION) if moves and plain > LEAST_RELAXATION else 0
+        for move in moves:
+            move.relaxation = self.relaxation
+        return abs(self.relaxation - before) > LEAST_RELAXATION
+
     @property
     def adapts(self) -> bool:
         return any(type(move).refit is not Move.refit for move in self.moves)
@@ -265,8 +294,8 @@ class Kernel:
         walkers.tuning = True  # which excuses an improper block
         with np.errstate(all="ignore"):
             for block, move in self._draws.items():
-                if isinstance(move, ConjugateDraw | GaussianDraw) and block.gated:
-                    move(walkers, rng)
+                if isinstance(move, ContinuousDraw) and block.gated:
+                    move.draw(walkers, rng, 0)
 
     def sweep(self, walkers: Walkers, rng: np.random.Generator) -> None:
         with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""Draws from walkers that run as two halves, on two threads."""
+"""Draws from the chain: on two threads, relaxed, and thinned by their autocorrelation time."""
 
 import threading
 
@@ -61,3 +61,31 @@ def test_each_half_has_the_true_moments(chain):
     truth = on_grid(lambda x: stats.norm.logpdf(x, 0, 2) + x - np.exp(x), x=between(-12, 5))
     for half in np.array_split(draws(chain, 300, 0)[0], 2, axis=1):
         assert_moments("x", half.mean(), half.std(), truth, 0.07, 0.07)
+
+
+def autoregression(correlation, rng):
+    trace = rng.standard_normal((400, 200))
+    for before, after in zip(trace, trace[1:], strict=False):
+        after[:] = correlation * before + np.sqrt(1 - correlation**2) * after
+    return trace.T
+
+
+@pytest.mark.parametrize(("slow", "quick"), [(0.7, 0.7), (0.7, -0.8), (0, 0)])
+def test_autocorrelation_time_of_a_sum_of_autoregressions(slow, quick):
+    rng = np.random.default_rng(0)
+    trace = autoregression(slow, rng) + autoregression(quick, rng)
+    expected = np.mean([(1 + each) / (1 - each) for each in (slow, quick)])
+    assert chains.autocorrelation_time(trace[None], 0) == pytest.approx(expected, rel=0.1)
+
+
+def test_blocks_that_hold_each_other_back_are_relaxed_and_stay_right():
+    """The data say nothing, so each rate keeps its prior, but its ten coins tether it."""
+    with pm.Model():
+        coins = pm.Bernoulli("coin", pm.Beta("rate", 2, 3, shape=12), shape=(10, 12))
+        pm.Normal("y", 1e-3 * coins, 1, observed=np.zeros((10, 12)))
+        chain = chains.Chain(mb.plan().analysis()[1], 64, np.random.default_rng(0))
+    assert chain.kernel.relaxation > 0.4
+    assert chain.thinning % 2 == 1
+    (rate,) = chain.structure.graph.continuous
+    rates = rate.read(chain.draws(chain.walkers, 60, np.random.default_rng(1)))
+    assert (rates.mean(), rates.std()) == pytest.approx((0.4, 0.2), abs=0.005)

@@ -30,6 +30,7 @@ from pymc_mbml.algorithms.chain.walkers import Walkers
 from pymc_mbml.blocks.conjugate import ConjugateBlock
 from pymc_mbml.blocks.gaussian import Belief
 from pymc_mbml.blocks.structure import Structure
+from pymc_mbml.solvers import conjugate
 
 WALKERS, ROUNDS = 6000, 10
 
@@ -44,7 +45,7 @@ class Case:
     signal: Callable
     sabotage: Callable
     logistic: bool = False
-    moves: Callable | None = None  # for a move that the kernel takes up only without given values
+    moves: Callable | None = None  # for a move that the kernel takes up only later, if at all
 
 
 def altered(owner, name, change):
@@ -67,6 +68,13 @@ def lenient(module):
 
 def without_determinant(monkeypatch):
     monkeypatch.setattr(Belief, "log_normaliser", property(lambda _: 0.0))
+
+
+def relaxed(structure):
+    moves = Kernel(structure).moves
+    for move in moves:
+        move.relaxation = 0.8
+    return moves
 
 
 def scale_and_effects():
@@ -116,6 +124,22 @@ CASES = {
         lambda rng, n: {"x": rng.normal(1, 2, (n, 3))},
         lambda v: neighbours(v["x"]),
         altered(Belief, "draw", lambda draws: 0.97 * draws),
+    ),
+    "relaxed conjugate": Case(
+        gibbs.ConjugateDraw,
+        lambda: {"z": pm.Bernoulli("z", pm.Beta("p", 2, 3), shape=3)},
+        draw_gated_rates,
+        lambda v: 2 * v["z"],
+        altered(conjugate, "log_gamma_draws", lambda logs: logs - 2),
+        moves=relaxed,
+    ),
+    "relaxed Gaussian": Case(
+        gibbs.GaussianDraw,
+        lambda: {"x": pm.Normal("x", 1, 2, shape=3)},
+        lambda rng, n: {"x": rng.normal(1, 2, (n, 3))},
+        lambda v: neighbours(v["x"]),
+        altered(Belief, "draw", lambda draws: 0.9 * draws),
+        moves=relaxed,
     ),
     "guided Hamiltonian": Case(
         hamiltonian.GuidedHamiltonian,
