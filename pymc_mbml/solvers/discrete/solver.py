@@ -4,7 +4,6 @@ import bisect
 import copy
 from collections.abc import Callable
 from functools import cached_property, reduce
-from typing import Any
 
 import numpy as np
 

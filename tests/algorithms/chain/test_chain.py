@@ -1,6 +1,7 @@
 """Draws from the chain: on two threads, relaxed, and thinned by their autocorrelation time."""
 
 import threading
+from itertools import pairwise
 
 import numpy as np
 import pymc as pm
@@ -64,8 +65,8 @@ def test_each_half_has_the_true_moments(chain):
 
 
 def autoregression(correlation, rng):
-    trace = rng.standard_normal((400, 200))
-    for before, after in zip(trace, trace[1:], strict=False):
+    trace = rng.standard_normal((400, 2000))
+    for before, after in pairwise(trace):
         after[:] = correlation * before + np.sqrt(1 - correlation**2) * after
     return trace.T
 
