@@ -22,7 +22,10 @@ CHAINS = {
     "apart": autoregression(0) + 0.2 * OFFSETS,
     "unequal spread": autoregression(0) * (1 + OFFSETS),
     "binary": (autoregression(0.8) > 1).astype(int),
-    "counts": np.exp(autoregression(0.6)).astype(int),
+    "counts": np.exp(2 * autoregression(0.6)).astype(int),
+    "labels": np.digitize(autoregression(0.6), [-1, 0, 0.3]) - 1,
+    "labels of unequal spread": np.rint(autoregression(0) * (1 + OFFSETS / 2)).astype(np.int8),
+    "booleans": autoregression(0.8) > 1,
 }
 
 
