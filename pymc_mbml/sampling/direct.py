@@ -1,6 +1,7 @@
 """Sampling by message passing alone: all chains at once, and nothing compiled by PyTensor."""
 
 import time
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import Any
 
@@ -12,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from pymc_mbml import compat
 from pymc_mbml.algorithms import drawing
+from pymc_mbml.arrays import Array
 from pymc_mbml.errors import quoted
 from pymc_mbml.planning import Share
 from pymc_mbml.sampling.convergence import log_convergence
@@ -35,8 +37,14 @@ def can_sample_directly(draws: int, options: Options) -> bool:
 
 
 def sample_directly(
-    share: Share, draws: int, names: list[str], options: Options
+    share: Share,
+    draws: int,
+    names: list[str],
+    options: Options,
+    draw_chains: Callable[..., Iterator[drawing.Piece]] = drawing.draw_chains,
+    statistics: dict[str, Array] | None = None,
 ) -> compat.InferenceData:
+    """`statistics` holds any arrays (chain, draw) that `draw_chains` fills as it goes."""
     lowered, model = share.lowered, share.lowered.outline.model
     conversion, quiet = options.get("idata_kwargs", {}), options.get("quiet", False)
     densities = {name: conversion[name] for name in DENSITIES if conversion.get(name)}
@@ -49,9 +57,10 @@ def sample_directly(
     )
 
     storage, start = Storage(lowered, names, options["chains"], draws), time.perf_counter()
+    storage.statistics |= statistics or {}
     try:
         with _blas_limit(options.get("blas_cores")):
-            _fill(storage, share, options)
+            _fill(storage, share, options, draw_chains)
     except KeyboardInterrupt:
         if not storage.filled.any():
             raise
@@ -65,7 +74,7 @@ def sample_directly(
             log_convergence([v for name, v in storage.values.items() if name in lowered.free_names])
     sampled = {
         "posterior": compat.dataset(storage.values, coords, dims, attrs=attrs),
-        "sample_stats": compat.dataset({"lp": storage.log_density}, coords, {}, attrs=attrs),
+        "sample_stats": compat.dataset(storage.statistics, coords, {}, attrs=attrs),
     }
     idata = compat.inference_data(sampled | groups)
     for name, chosen in densities.items():
@@ -74,7 +83,7 @@ def sample_directly(
     return idata
 
 
-def _fill(storage: Storage, share: Share, options: Options) -> None:
+def _fill(storage: Storage, share: Share, options: Options, draw_chains: Any) -> None:
     lowered, (chains, draws) = share.lowered, storage.filled.shape
     # Two streams, so that leaving a prediction out of `var_names` changes no other draw.
     chain_rng, forward_rng = _generator(options.get("random_seed")).spawn(2)
@@ -85,7 +94,7 @@ def _fill(storage: Storage, share: Share, options: Options) -> None:
     progress = create_simple_progress(visible, options.get("progressbar_theme"))
     with progress:
         task = progress.add_task("Sampling ...", completed=0, total=chains * draws)
-        pieces = drawing.draw_chains(
+        pieces = draw_chains(
             share.structure, chains, draws, chain_rng, starts, options.get("tune", 0)
         )
         for chain, draw, state in regrouped(pieces, size):

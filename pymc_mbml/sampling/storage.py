@@ -30,7 +30,7 @@ def _too_large(sizes: dict[str, int], limit: str) -> UnsupportedModelError:
 
 
 class Storage:
-    """Arrays of shape (chain, draw, ...): one for each variable, and the log density."""
+    """Arrays of shape (chain, draw, ...): one for each variable, and the sampler's statistics."""
 
     def __init__(self, lowered: Lowered, names: list[str], chains: int, draws: int) -> None:
         try:
@@ -41,7 +41,7 @@ class Storage:
         except MemoryError:
             sizes = _bytes(lowered, names, chains * draws)
             raise _too_large(sizes, "that much memory is not free") from None
-        self.log_density = np.empty((chains, draws))
+        self.statistics = {"lp": np.empty((chains, draws))}
         self.filled = np.zeros((chains, draws), bool)
 
     def write(
@@ -49,7 +49,7 @@ class Storage:
     ) -> None:
         for name, each in values.items():
             self.values[name][chain, draw] = each
-        self.log_density[chain, draw] = log_density
+        self.statistics["lp"][chain, draw] = log_density
         self.filled[chain, draw] = True
 
     def trim(self) -> None:
@@ -58,6 +58,7 @@ class Storage:
         length = max(lengths, key=lambda least: (least * (lengths >= least).sum(), -least))
         chains = np.flatnonzero(lengths >= length)
         kept = chains[:, None], np.array([np.flatnonzero(self.filled[c])[:length] for c in chains])
-        for name, each in self.values.items():
-            self.values[name] = each[kept]
-        self.log_density, self.filled = self.log_density[kept], self.filled[kept]
+        for arrays in self.values, self.statistics:
+            for name, each in arrays.items():
+                arrays[name] = each[kept]
+        self.filled = self.filled[kept]

@@ -68,8 +68,9 @@ class Chain:
         guess: Answer | None = None,
         starts: list[dict[str, Any]] | None = None,
         least_sweeps: int = 0,
+        most_sweeps: int | None = None,
     ) -> None:
-        self.structure = structure
+        self.structure, self._most_sweeps = structure, most_sweeps or np.inf
         self.kernel = Kernel(structure, getattr(getattr(guess, "loop", None), "side", None))
         self.walkers = dispersed(self.kernel, batch, rng, guess, starts or [])
         self._judge = widest_collapse(structure, whole=True)
@@ -126,7 +127,7 @@ class Chain:
             changed |= settled and window > 1 and self.kernel.relax(self.time)
             budget = np.clip(MOST_WORK / self.kernel.effort(kept.size), LEAST_BUDGET, MOST_SWEEPS)
             hopeless = (window > 7 and (impossible.all() or apart > 3)) or _runs_away(spreads)
-            spent = done + length > max(budget, least_sweeps + length)
+            spent = done + length > max(min(budget, self._most_sweeps), least_sweeps + length)
             if (self.mixed and not (changed or learning)) or hopeless or spent:
                 break
             if (length < 3 * self.time or window > 3) and not (rising and kept.size > 32):
