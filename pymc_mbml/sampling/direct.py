@@ -41,7 +41,7 @@ def sample_directly(
     draws: int,
     names: list[str],
     options: Options,
-    draw_chains: Callable[..., Iterator[drawing.Piece]] = drawing.draw_chains,
+    draw_chains: Callable[..., Iterator[drawing.Piece]] | None = None,
     statistics: dict[str, Array] | None = None,
 ) -> compat.InferenceData:
     """`statistics` holds any arrays (chain, draw) that `draw_chains` fills as it goes."""
@@ -60,7 +60,7 @@ def sample_directly(
     storage.statistics |= statistics or {}
     try:
         with _blas_limit(options.get("blas_cores")):
-            _fill(storage, share, options, draw_chains)
+            _fill(storage, share, options, draw_chains or drawing.draw_chains)
     except KeyboardInterrupt:
         if not storage.filled.any():
             raise
