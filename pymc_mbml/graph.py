@@ -53,8 +53,20 @@ class DiscreteVariable:
     def rows(self) -> slice:
         return slice(self.first, self.first + prod(self.shape))
 
+    @cached_property
+    def values(self) -> Array:
+        values = self.lowest + np.arange(self.states)
+        values.flags.writeable = False
+        return values
+
     def read(self, state: State) -> Array:
         return state.states[self.rows] + self.lowest
+
+
+def sizes_of(variables: list[DiscreteVariable]) -> Array:
+    """The number of states of each element."""
+    counts = [prod(variable.shape) for variable in variables]
+    return np.repeat([variable.states for variable in variables], counts).astype(int)
 
 
 @dataclass(eq=False)
@@ -205,8 +217,7 @@ class FactorGraph:
     @cached_property
     def sizes(self) -> Array:
         """The number of states of each discrete element."""
-        counts = [prod(variable.shape) for variable in self.discrete]
-        return np.repeat([variable.states for variable in self.discrete], counts).astype(int)
+        return sizes_of(self.discrete)
 
     def names_in(self, variables: int) -> list[str]:
         return [self.continuous[segment.number].name for segment in self.space.within(variables)]

@@ -8,14 +8,16 @@ import numpy as np
 import pymc as pm
 
 from pymc_mbml.algorithms.choice import answer, exact_solver, require_movable
+from pymc_mbml.algorithms.network import Rerun
 from pymc_mbml.algorithms.outline import block_lines, route
 from pymc_mbml.algorithms.propagation.run import Settings
+from pymc_mbml.answer import Answer
 from pymc_mbml.blocks.sharing import left_to_pymc
 from pymc_mbml.blocks.structure import Structure
 from pymc_mbml.errors import UnsupportedModelError, quoted
 from pymc_mbml.lowering.lowered import Lowered
 from pymc_mbml.lowering.model import Lowering
-from pymc_mbml.results.posterior import Posterior
+from pymc_mbml.results.posterior import Posterior, first_draw
 from pymc_mbml.streaming.prior import prior_from
 from pymc_mbml.streaming.stream import Stream, free_names
 
@@ -45,15 +47,31 @@ class Plan:
         self._lowerings: dict[frozenset[str], Lowering] = {}
         self._structures: dict[frozenset[str], Structure] = {}
         self._streams: dict[tuple[str, ...], Stream] = {}
+        self._rerun: Rerun | None = None
 
     def analysis(self, given: frozenset[str] = frozenset()) -> tuple[Lowered, Structure]:
         """The model as it is now, with the variables `given` set from outside."""
+        lowered = self._lowered(given)
+        return lowered, self._structure(lowered, given)
+
+    def _lowered(self, given: frozenset[str] = frozenset()) -> Lowered:
         if given not in self._lowerings:
             self._lowerings[given] = Lowering(self.model, given)
-        lowered, previous = self._lowerings[given].current(), self._structures.get(given)
-        if previous is None or previous.graph is not lowered.graph:
-            self._structures[given] = Structure(lowered.graph, given, previous)
-        return lowered, self._structures[given]
+        return self._lowerings[given].current()
+
+    def _structure(self, lowered: Lowered, given: frozenset[str] = frozenset()) -> Structure:
+        structure = self._structures.get(given)
+        if structure is None or structure.graph is not lowered.graph:
+            structure = self._structures[given] = Structure(lowered.graph, given, structure)
+        return structure
+
+    def _rerun_answer(self, lowered: Lowered) -> Answer | None:
+        """A quicker answer where there is one. Laying that out pays from the second run on."""
+        draft = lowered.draft
+        if self._rerun is None or self._rerun.variables != draft.variables:
+            self._rerun = Rerun(draft.variables)
+            return None
+        return self._rerun.answer(draft.factors, lambda: self._structure(lowered))
 
     def infer(
         self,
@@ -70,6 +88,11 @@ class Plan:
         """The posterior for the model's present data. The options are those of `infer`."""
         if not (tolerance > 0 and max_iterations >= 1):
             raise ValueError("tolerance must be positive, and max_iterations at least 1")
+        lowered = None
+        if prior is None and carry is None and method in ("auto", "exact") and not factorized:
+            lowered = self._lowered()
+            if not history and (found := self._rerun_answer(lowered)):
+                return Posterior(lowered, found, first_draw(random_seed, 2**62))
         rng = np.random.default_rng(random_seed)
         settings = Settings(
             factorized=factorized,
@@ -80,8 +103,9 @@ class Plan:
         seed = int(rng.integers(2**62))
         names = [] if prior is None and carry is None else free_names(self.model, carry, "carry")
         if prior is None:
-            lowered, structure = self.analysis()
-            posterior = Posterior(lowered, answer(structure, method, settings, rng), seed)
+            lowered = lowered or self._lowered()
+            found = answer(self._structure(lowered), method, settings, rng)
+            posterior = Posterior(lowered, found, seed)
         else:
             if (key := tuple(names)) not in self._streams:
                 self._streams[key] = Stream(self.model, names)

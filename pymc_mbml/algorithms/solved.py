@@ -1,6 +1,7 @@
 """Answers that are a product of block distributions, or a weighted sum of such products."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ def discrete_marginal(variable: DiscreteVariable, probabilities: Array) -> Any:
     """From probabilities of shape (states, elements)."""
     table = probabilities.reshape(variable.states, *variable.shape)
     table = table.transpose(*range(1, table.ndim), 0)
-    return families.Discrete(table, variable.lowest + np.arange(variable.states))
+    return families.Discrete(table, variable.values)
 
 
 def indicators(values: Array, count: int) -> Array:
@@ -41,8 +42,11 @@ class Solved(Answer):
     ) -> None:
         self.structure, self.solutions, self._evidence = structure, solutions, evidence
         self.method, self.exact = method, exact
-        size = structure.graph.sizes.size + structure.graph.space.size + 1
-        self.draw_budget = min(max(200_000_000 // size, 4000), 20_000)
+
+    @cached_property
+    def draw_budget(self) -> int:  # type: ignore[override]
+        size = self.structure.graph.sizes.size + self.structure.graph.space.size + 1
+        return int(min(max(200_000_000 // size, 4000), 20_000))
 
     @property
     def log_evidence(self) -> float | None:

@@ -27,11 +27,21 @@ class Discrete(Message):
         self.values.flags.writeable = False
         p = normalised(p, "The probabilities of a Discrete")
         self._arrays = {"p": np.broadcast_to(p, p.shape)}
-        self.support = (float(self.values[0]), float(self.values[-1]))
+
+    @classmethod
+    def unchecked(cls, p: Array, values: Array) -> Self:
+        """From read-only arrays that are known to be probabilities and increasing values."""
+        discrete = cls.__new__(cls)
+        discrete.values, discrete._arrays = values, {"p": p}
+        return discrete
+
+    @property
+    def support(self) -> tuple[float, float]:  # type: ignore[override]
+        return float(self.values[0]), float(self.values[-1])
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.p.shape[:-1]
+        return self._arrays["p"].shape[:-1]
 
     @property
     def params(self) -> Parameters:

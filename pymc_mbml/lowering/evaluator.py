@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Any
 
@@ -179,7 +179,11 @@ class Evaluator:
         batch: int | None = None,
     ) -> None:
         self.known, self.batch = dict(known), batch
-        self.rng = rng or np.random.default_rng(0)
+        self._rng = rng
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return self._rng or np.random.default_rng(0)
 
     def __call__(self, symbol: Symbol) -> Any:
         with np.errstate(all="ignore"):

@@ -1,14 +1,17 @@
 """A model at one setting of its data: the factor graph, and all that lies outside it."""
 
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from pymc.backends.arviz import coords_and_dims_for_inferencedata
 
 from pymc_mbml.arrays import Array
-from pymc_mbml.graph import Factor, FactorGraph, State
+from pymc_mbml.expressions.space import Space
+from pymc_mbml.graph import Factor, FactorGraph, State, Variable
+from pymc_mbml.lowering.assembly import Assembly
 from pymc_mbml.lowering.evaluator import Batch, Evaluator, Symbol, typed
 from pymc_mbml.lowering.initial import InitialPoint, distribution_name, prior_draws
 from pymc_mbml.lowering.interpreter import Drawn, Interpreter, Untabulate
@@ -18,26 +21,55 @@ from pymc_mbml.lowering.predictions import prediction_moments
 from pymc_mbml.lowering.rows import table_of
 
 
+@dataclass
+class Draft:
+    """A factor graph whose small factors are not joined yet."""
+
+    space: Space
+    variables: list[Variable]
+    factors: list[Factor]
+    log_volume: float
+    assembly: Assembly
+
+
 class Lowered:
     """`data` is a copy of the shared inputs, so a later `pm.set_data` changes nothing."""
-
-    graph: FactorGraph
-    carried_priors: dict[str, list[Factor]]  # the model's own, which are not in the graph
 
     def __init__(
         self,
         outline: Outline,
         data: dict[Symbol, Any],
         interpreter: Interpreter,
-        forward: list[Symbol],
+        forward: set[Symbol],
+        draft: Draft,
+        carried_priors: dict[str, list[Factor]],
     ) -> None:
         self.outline, self.data, self._interpreter = outline, data, interpreter
-        self.forward_names = [rv.name for rv in forward]
-        self.free_names = [rv.name for rv in outline.free]
+        self._forward, self.draft = frozenset(forward), draft
+        self.carried_priors = carried_priors  # the model's own, which are not in the graph
         self.names = list(outline.named)
-        leaving = set(forward)
-        self._kept = [rv for rv in outline.free if rv not in leaving]
+        self.free_names = self.names[: len(outline.free)]
         self.coords, self.dims = coords_and_dims_for_inferencedata(outline.model)
+
+    @cached_property
+    def graph(self) -> FactorGraph:
+        draft = self.draft
+        factors = draft.assembly.finished(draft.factors)
+        starts = copy(self).starts  # of a copy, since a cycle would keep large arrays alive
+        return FactorGraph(draft.space, draft.variables, factors, draft.log_volume, starts)
+
+    @property
+    def variables(self) -> list[Variable]:
+        """Those of the graph, without building it. A stream may have put another in its place."""
+        return self.graph.variables if "graph" in vars(self) else self.draft.variables
+
+    @cached_property
+    def forward_names(self) -> list[str]:
+        return [rv.name for rv in self.outline.free if rv in self._forward]
+
+    @cached_property
+    def _kept(self) -> list[Symbol]:
+        return [rv for rv in self.outline.free if rv not in self._forward]
 
     def with_current_coords(self) -> "Lowered":
         lowered = copy(self)

@@ -1,82 +1,69 @@
 """Keeps what was lowered for a few whole numbers of data, such as the evidence in a network."""
 
+from dataclasses import dataclass
 from typing import Any
 
+from pymc_mbml.arrays import Array
+from pymc_mbml.graph import Factor
 from pymc_mbml.lowering.evaluator import Symbol
-from pymc_mbml.lowering.interpreter import Drawn, Interpreter
+from pymc_mbml.lowering.sources import Data
 
-MOST_NUMBERS = 4
-"""Past this many, the same data are unlikely to come again."""
-MOST_VERSIONS = 64
+MOST_NUMBERS = 8
+"""Past this many in one source, the same values are unlikely to come again."""
 LARGEST_KEPT = 2_000
-"""Rows and entries."""
+"""Rows and entries of one piece."""
+ROOM = 2_000_000
+"""Rows and entries of all the pieces, where each also counts for `OVERHEAD`."""
+OVERHEAD = 400
+
+
+@dataclass
+class Piece:
+    """The factors of one random variable or Potential, and the symbols they were made from."""
+
+    factors: list[Factor]
+    symbols: list[Symbol]
+    sources: frozenset[Symbol] = frozenset()  # filled in once data change
 
 
 class Memory:
-    """The factors of each variable, by the values of the data that they read."""
+    """The pieces of each variable, by the values of the sources that they read."""
 
     def __init__(self) -> None:
-        self._sources: dict[Symbol, list[Symbol]] = {}
-        self._versions: dict[Symbol, dict[Any, Any]] = {}
-        self._refused: set[Symbol] = set()
+        self._marks: dict[Symbol, Any] = {}  # none for a source that has its first value still
+        self._passing: set[Symbol] = set()
+        self._pieces: dict[Any, Piece] = {}
+        self._filled = 0
 
-    def knows(self, symbol: Symbol) -> bool:
-        return symbol in self._sources
+    def note(self, touched: Data) -> None:
+        """Mark the new values of some sources. One that may not come again gets a unique mark."""
+        self._passing = set()
+        for source, value in touched.items():
+            if _may_recur(value):
+                self._marks[source] = value.shape, value.tobytes()
+            else:
+                self._marks[source] = object()
+                self._passing.add(source)
 
-    def reads_any(self, symbol: Symbol, changed: set[Symbol]) -> bool:
-        """A recalled piece leaves no trail in the interpreter, so its data are listed here."""
-        return not changed.isdisjoint(self._sources.get(symbol, ()))
+    def _key(self, symbol: Symbol, sources: frozenset[Symbol]) -> Any:
+        marks = self._marks
+        return symbol, frozenset([(source, marks.get(source)) for source in sources])
 
-    def recall(self, symbol: Symbol, data: dict[Symbol, Any]) -> Any:
-        if not self.knows(symbol):
-            return None
-        return self._versions[symbol].get(_key(self._sources[symbol], data))
+    def recall(self, symbol: Symbol, sources: frozenset[Symbol]) -> Piece | None:
+        return self._pieces.get(self._key(symbol, sources))
 
-    def keep(
-        self,
-        symbol: Symbol,
-        piece: Any,
-        symbols: list[Symbol],
-        interpreter: Interpreter,
-        data: dict[Symbol, Any],
-    ) -> None:
-        """`symbols` are those that the piece was made from."""
-        if symbol in self._refused:
-            return
-        sources = _data_under(symbols, interpreter, data)
+    def keep(self, symbol: Symbol, piece: Piece) -> None:
         size = sum(factor.kind.size + factor.expression.size for factor in piece.factors)
-        if sources is None or size > LARGEST_KEPT or _key(sources, data) is None:
-            self._refused.add(symbol)
-            self._sources.pop(symbol, None)
+        if size > LARGEST_KEPT or not self._passing.isdisjoint(piece.sources):
             return
-        if sources != self._sources.get(symbol):
-            self._sources[symbol], self._versions[symbol] = sources, {}
-        if len(self._versions[symbol]) < MOST_VERSIONS:
-            self._versions[symbol][_key(sources, data)] = piece
+        if self._filled > ROOM:
+            self._pieces, self._filled = {}, 0
+        self._pieces[self._key(symbol, piece.sources)] = piece
+        self._filled += size + OVERHEAD
 
 
-def _key(sources: list[Symbol], data: dict[Symbol, Any]) -> Any:
-    values = [data[source] for source in sources]
-    if sum(each.size for each in values) > MOST_NUMBERS:
-        return None
-    if any(each.dtype.kind not in "biu" for each in values):
-        return None
-    return tuple((each.shape, *each.ravel().tolist()) for each in values)
-
-
-def _data_under(
-    symbols: list[Symbol], interpreter: Interpreter, data: dict[Symbol, Any]
-) -> list[Symbol] | None:
-    """The data that the symbols read. None if reading them has effects that recall would skip."""
-    pending, seen = list(symbols), dict[Symbol, None]()
-    while pending:
-        each = pending.pop()
-        if each in seen:
-            continue
-        if isinstance(interpreter.known.get(each), Drawn):
-            return None
-        if each.owner and each.owner.outputs[0] in interpreter.checks:
-            return None
-        seen[each] = None
-        pending += interpreter.needs(each)
-    return [each for each in seen if each in data]
+def _may_recur(value: Array | None) -> bool:
+    if value is None or value.size > MOST_NUMBERS:
+        return False
+    kind = value.dtype.kind
+    return kind in "biu" or (kind == "f" and all(map(float.is_integer, value.ravel().tolist())))

@@ -1,7 +1,6 @@
 """Lowers a PyMC model to a factor graph, and again, as little as possible, when its data change."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
@@ -12,7 +11,7 @@ from pymc_mbml.expressions import algebra, linear, logic
 from pymc_mbml.expressions.nodes import Affine, Expression
 from pymc_mbml.expressions.operations import PRODUCT, SQUARE
 from pymc_mbml.expressions.space import Segment
-from pymc_mbml.graph import ContinuousVariable, Factor, FactorGraph
+from pymc_mbml.graph import ContinuousVariable, Factor
 from pymc_mbml.lowering import wiring
 from pymc_mbml.lowering.assembly import Assembly
 from pymc_mbml.lowering.comparisons import orders_in, tidied
@@ -21,18 +20,18 @@ from pymc_mbml.lowering.densities import Densities
 from pymc_mbml.lowering.evaluator import Symbol
 from pymc_mbml.lowering.initial import InitialPoint
 from pymc_mbml.lowering.interpreter import (
-    Drawn,
     Interpreter,
     LatentShape,
     ReadsRandomness,
     Untabulate,
 )
 from pymc_mbml.lowering.layout import Choices, Layout, Restart, extent_of
-from pymc_mbml.lowering.lowered import Lowered
-from pymc_mbml.lowering.memory import Memory
+from pymc_mbml.lowering.lowered import Draft, Lowered
+from pymc_mbml.lowering.memory import Memory, Piece
 from pymc_mbml.lowering.outline import Outline
 from pymc_mbml.lowering.plate import BadParameter, Tensor, TooDeep, elementwise
 from pymc_mbml.lowering.rows import factor_of
+from pymc_mbml.lowering.sources import Data, Sources, same
 from pymc_mbml.lowering.summands import Summands
 from pymc_mbml.lowering.supports import discrete_range
 
@@ -42,14 +41,6 @@ CAUSES: dict[type, str] = {
     TooDeep: "reads a long chain of nonlinear steps",
     NotImplementedError: "uses an operation that has no Python implementation or no log density",
 }
-
-
-@dataclass
-class _Piece:
-    """The factors of one random variable or Potential, and the symbols they were made from."""
-
-    factors: list[Factor]
-    symbols: list[Symbol]
 
 
 class Lowering:
@@ -70,20 +61,19 @@ class Lowering:
         if not self.outline.is_current():
             self.outline, self._lowered = Outline(self.model), None
         data, previous = self.outline.data(), self._lowered
-        changed = {s for s in data if previous is None or not _same(data[s], previous.data[s])}
+        old = previous.data if previous else {}
+        changed = {s: np.array(v) for s, v in data.items() if not old or not same(v, old[s])}
         if previous is not None and not changed:
-            return previous.with_current_coords()
-        data = {
-            s: np.array(v) if s in changed or previous is None else previous.data[s]
-            for s, v in data.items()
-        }
+            self._lowered = previous.with_current_coords()
+            return self._lowered
+        data = old | changed
         self._lowered = None  # so that an error below leaves nothing half updated
-        if previous is None or not self._guarded(None, lambda _: self._update(data, changed)):
+        if previous is None or not self._guarded(None, lambda _: self._update(data, changed, old)):
             self._guarded(None, lambda _: self._lower_afresh(data))
         self._lowered = self._assembled(data)
         return self._lowered
 
-    def _lower_afresh(self, data: dict[Symbol, Any]) -> None:
+    def _lower_afresh(self, data: Data) -> None:
         outline = self.outline
         given = frozenset(rv for rv in outline.free if rv.name in self.given)
         self.choices = Choices(given)
@@ -108,15 +98,17 @@ class Lowering:
             self.choices.revise(forward=leaving)
         return bool(leaving)
 
-    def _lower(self, data: dict[Symbol, Any]) -> None:
+    def _lower(self, data: Data) -> None:
         outline = self.outline
         self.layout = layout = Layout(outline, self.choices, InitialPoint(data, outline.standins))
         self.interpreter = Interpreter(dict(data), outline.aliases, layout.initial, layout.basis)
-        self.pieces: dict[Symbol, _Piece] = {}
+        self.pieces: dict[Symbol, Piece] = {}
         self.ranges: dict[Symbol, tuple[tuple[float, float], list[Symbol]]] = {}
         self.assembly = Assembly()
         self.orders: set[int] = set()
         self.memory = Memory()
+        self.sources: Sources | None = None
+        self.unread: set[Symbol] = set()  # sources from which the interpreter has made nothing
         for rv in layout.kept:
             self.interpreter.known[rv] = self._guarded(rv, self._variable)
         for symbol in layout.kept + outline.observed + outline.potentials:
@@ -183,7 +175,7 @@ class Lowering:
 
         return discrete_range(rv, lambda s: extent_of(read(s)), lambda s: read(s).shape), symbols
 
-    def _piece(self, symbol: Symbol) -> _Piece:
+    def _piece(self, symbol: Symbol) -> Piece:
         name, outline, layout, numbers = symbol.name, self.outline, self.layout, count()
         if symbol in outline.potentials:
             summands = Summands(self.interpreter)
@@ -206,76 +198,86 @@ class Lowering:
         for factor in factors:
             if factor and _is_unwieldy(factor):
                 raise Untabulate(*terms)
-        return _Piece([factor for factor in factors if factor], symbols)
+        return Piece([factor for factor in factors if factor], symbols)
 
-    def _update(self, data: dict[Symbol, Any], changed: set[Symbol]) -> bool:
+    def _update(self, data: Data, changed: Data, old: Data) -> bool:
         """Lower again only what reads changed data. False if the variables themselves change."""
-        layout, old = self.layout, self.interpreter
-        stale = set(changed)
-        for symbol, value in old.known.items():
-            if symbol in layout.shapes:
-                continue
-            if isinstance(value, Drawn) or not stale.isdisjoint(old.needs(symbol)):
-                stale.add(symbol)
-        if not stale.isdisjoint(layout.basis.sums):
+        layout = self.layout
+        if self.sources is None:
+            self.sources = Sources(self.outline, layout.kept, self.interpreter.needs)
+            for symbol, piece in self.pieces.items():
+                self._trace(symbol, piece, self.sources)
+        sources = self.sources
+        values = sources.touched(changed, old)
+        self.memory.note(values)
+        touched = set(values)
+        if layout.basis.sums and not touched.isdisjoint(sources.under_all(layout.basis.sums)):
             return False
-        if changed.isdisjoint(layout.initial.consulted):
-            layout.initial.known.update(data)
+        if layout.initial.consulted.isdisjoint(changed):
+            layout.initial.known.update(changed)
         elif not layout.adopt(InitialPoint(data, self.outline.standins)):
             return False
-        known = {symbol: value for symbol, value in old.known.items() if symbol not in stale} | data
-        self.interpreter = Interpreter(known, old.aliases, layout.initial, old.basis)
-        self.interpreter.checks = {
-            s: c for s, c in old.checks.items() if stale.isdisjoint(old.needs(s))
-        }
+        self._forget(touched, changed, sources)
         try:
-            return self._update_pieces(data, changed, stale)
+            return self._update_pieces(touched, sources)
         except (Restart, Rebased):
             return False
 
-    def _update_pieces(
-        self, data: dict[Symbol, Any], changed: set[Symbol], stale: set[Symbol]
-    ) -> bool:
-        memory, wanted = self.memory, []
+    def _trace(self, symbol: Symbol, piece: Piece, sources: Sources) -> None:
+        piece.sources = sources.under_all(piece.symbols + self.ranges.get(symbol, (None, []))[1])
+
+    def _forget(self, touched: set[Symbol], changed: Data, sources: Sources) -> None:
+        """Go on with an interpreter that knows the new data, and nothing made from the old."""
+        old = self.interpreter
+        known, checks = old.known, old.checks
+        if not touched <= self.unread:
+            known, checks = (
+                {s: value for s, value in each.items() if touched.isdisjoint(sources.under(s))}
+                for each in (known, checks)
+            )
+            self.unread |= touched
+        self.interpreter = Interpreter(known | changed, old.aliases, self.layout.initial, old.basis)
+        self.interpreter.checks = dict(checks)
+
+    def _update_pieces(self, touched: set[Symbol], sources: Sources) -> bool:
+        wanted = []
         for symbol, piece in self.pieces.items():
-            if not stale.isdisjoint(piece.symbols) or memory.reads_any(symbol, changed):
-                if (recalled := memory.recall(symbol, data)) is None:
-                    wanted.append(symbol)
-                else:
+            if not touched.isdisjoint(piece.sources):
+                if recalled := self.memory.recall(symbol, piece.sources):
                     self.pieces[symbol] = recalled
-        for rv, (extent, symbols) in self.ranges.items():
-            is_suspect = rv in wanted or not (memory.knows(rv) or stale.isdisjoint(symbols))
-            if is_suspect and self._guarded(rv, self._range)[0] != extent:
+                else:
+                    wanted.append(symbol)
+        if not wanted:
+            return True
+        for rv in wanted:
+            if rv in self.ranges and self._guarded(rv, self._range)[0] != self.ranges[rv][0]:
                 return False
         for symbol in wanted:
             piece = self.pieces[symbol] = self._guarded(symbol, self._piece)
-            symbols = piece.symbols + self.ranges.get(symbol, (None, []))[1]
-            memory.keep(symbol, piece, symbols, self.interpreter, data)
+            self._trace(symbol, piece, sources)
+        self.unread = set()
+        # A piece that was recalled would not put back the conditions of its parameter checks.
+        checked = sources.under_all(s for s, found in self.interpreter.checks.items() if found)
+        for symbol in wanted:
+            if checked.isdisjoint(self.pieces[symbol].sources):
+                self.memory.keep(symbol, self.pieces[symbol])
         return True
 
-    def _assembled(self, data: dict[Symbol, Any]) -> Lowered:
-        layout = self.layout
-        by_name = {symbol.name: piece.factors for symbol, piece in self.pieces.items()}
-        carried_priors = {name: by_name.pop(name) for name in self.carried}
-        factors = [factor for own in by_name.values() for factor in own]
+    def _assembled(self, data: Data) -> Lowered:
+        layout, factors, carried_priors = self.layout, [], {}
+        for symbol, piece in self.pieces.items():
+            if symbol.name in self.carried:
+                carried_priors[symbol.name] = piece.factors
+            else:
+                factors += piece.factors
         for conditions in self.interpreter.checks.values():
-            checks = [
-                factor_of(_log_of(condition), "a parameter check", False)
-                for condition in conditions
-            ]
-            factors += [factor for factor in checks if factor]
-        forward = [rv for rv in self.outline.free if rv in self.choices.forward]
-        lowered = Lowered(self.outline, data, self.interpreter, forward)
-        lowered.carried_priors = carried_priors
+            for condition in conditions:
+                if factor := factor_of(_log_of(condition), "a parameter check", False):
+                    factors.append(factor)
         log_volume = layout.log_volume + layout.basis.log_volume
-        lowered.graph = FactorGraph(
-            layout.space,
-            list(layout.variables),
-            self.assembly.finished(factors),
-            log_volume,
-            lowered.starts,
-        )
-        return lowered
+        draft = Draft(layout.space, list(layout.variables), factors, log_volume, self.assembly)
+        forward = self.choices.forward
+        return Lowered(self.outline, data, self.interpreter, forward, draft, carried_priors)
 
 
 def _is_gaussian_in(segment: Segment, factors: list[Factor]) -> bool:
@@ -292,13 +294,6 @@ def _is_gaussian_in(segment: Segment, factors: list[Factor]) -> bool:
 
 def _is_linear_square(node: Expression) -> bool:
     return algebra.is_call(node, SQUARE) and isinstance(node.children[0], Affine)
-
-
-def _same(new: Any, old: Any) -> bool:
-    if new.shape != old.shape:
-        return False
-    differs = new != old
-    return not differs.any() or not (differs & ((new == new) | (old == old))).any()
 
 
 def _is_unwieldy(factor: Factor) -> bool:

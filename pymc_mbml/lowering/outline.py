@@ -23,9 +23,13 @@ UNNORMALISED = {
 CONJUGATE = {"beta", "gamma", "invgamma", "exponential", "dirichlet", "uniform"}
 
 
+def _lengths(model: Any) -> list[int]:
+    return [*map(len, (model.free_RVs, model.observed_RVs, model.potentials, model.deterministics))]
+
+
 class Outline:
     def __init__(self, model: Any) -> None:
-        self.model = model
+        self.model, self._lengths = model, _lengths(model)
         self.free: list[Symbol] = list(model.free_RVs)
         self.observed: list[Symbol] = list(dict.fromkeys(model.observed_RVs))
         self.potentials: list[Symbol] = list(model.potentials)
@@ -49,9 +53,7 @@ class Outline:
 
     def is_current(self) -> bool:
         """Whether the model has gained nothing since it was outlined."""
-        model, mine = self.model, (self.free, self.observed, self.potentials, self.deterministics)
-        theirs = model.free_RVs, set(model.observed_RVs), model.potentials, model.deterministics
-        return all(len(a) == len(b) for a, b in zip(mine, theirs, strict=True))
+        return self._lengths == _lengths(self.model)
 
     def parents(self, symbols: list[Symbol]) -> set[Symbol]:
         """The free variables that the symbols read."""
@@ -84,13 +86,15 @@ class Outline:
         )
 
     @cached_property
+    def symbols(self) -> list[Symbol]:
+        roots = [*self._blockers, *self.potentials, *self.deterministics, *self.aliases.values()]
+        return list(ancestors(roots))
+
+    @cached_property
     def shared(self) -> list[Symbol]:
         """The inputs that `pm.set_data` can change."""
-        roots = [*self._blockers, *self.potentials, *self.deterministics, *self.aliases.values()]
-        found = ancestors(roots)
-        return [
-            s for s in found if isinstance(s, SharedVariable) and isinstance(s.type, TensorType)
-        ]
+        shared = [symbol for symbol in self.symbols if isinstance(symbol, SharedVariable)]
+        return [symbol for symbol in shared if isinstance(symbol.type, TensorType)]
 
     def data(self) -> dict[Symbol, Any]:
         """The shared inputs as they are now. The arrays are the model's own, not copies."""

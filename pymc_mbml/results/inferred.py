@@ -29,13 +29,16 @@ class Inferred:
         self.names, self.free_names = lowered.names, lowered.free_names
         self.coords = {dim: flat_labels(labels) for dim, labels in lowered.coords.items()}
         self.dims = lowered.dims
-        self._draws = Draws(lowered, answer, seed)
-        self._closed = ClosedForms(lowered.graph, answer)
+        self._variables = {variable.name: variable for variable in lowered.variables}
         self._found: dict[str, tuple[Distribution, Domain]] = {}
 
     @cached_property
-    def _variables(self) -> dict[str, Variable]:
-        return {variable.name: variable for variable in self.lowered.graph.variables}
+    def _draws(self) -> Draws:
+        return Draws(self.lowered, self.answer, self.seed)
+
+    @cached_property
+    def _closed(self) -> ClosedForms:
+        return ClosedForms(self.lowered.graph, self.answer)
 
     def marginal(self, name: str) -> tuple[Distribution, Domain]:
         if name not in self._found:
@@ -93,13 +96,13 @@ class Inferred:
 
     def _completed(self, name: str, known: Any, domain: Domain) -> Distribution:
         shape = domain.shape
-        if not prod(shape) and not isinstance(known, Distribution):
+        if known is not None and not isinstance(known, Moments):
+            return known if known.shape == shape else known.reshape(shape)
+        if not prod(shape):
             return Gaussian(np.zeros(shape), 0.0)
-        if isinstance(known, Moments):
+        if known is not None:
             known = Moments(np.reshape(known.mean, shape), np.reshape(known.variance, shape))
-        if known is None or isinstance(known, Moments):
-            return estimated(name, domain, self._draws, known)
-        return known if known.shape == shape else known.reshape(shape)
+        return estimated(name, domain, self._draws, known)
 
     def _prior_domain(self, name: str, shape: tuple[int, ...]) -> Domain:
         outline = self.lowered.outline

@@ -84,6 +84,8 @@ class Marginal:
         return form if isinstance(form, Discrete) else None
 
     def _discrete(self) -> Discrete:
+        if type(self.distribution) is Discrete:
+            return self.distribution
         if discrete := self._as_discrete():
             return discrete
         cause = "takes too many values to list" if self.domain.discrete else "is continuous"

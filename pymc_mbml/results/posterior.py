@@ -1,6 +1,7 @@
 """What `infer` returns."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from importlib import import_module
 from numbers import Integral
 from typing import Any
@@ -18,6 +19,17 @@ from pymc_mbml.results.labels import axes_of, selected, unknown_name
 from pymc_mbml.results.marginals import Marginal
 
 
+def first_draw(random_seed: Any, bound: int) -> int:
+    """A whole number below `bound`. Seeding a generator is slow beside a small rerun."""
+    draw = _remembered_draw if type(random_seed) is int else _remembered_draw.__wrapped__
+    return draw(random_seed, bound)
+
+
+@lru_cache(maxsize=16)
+def _remembered_draw(random_seed: Any, bound: int) -> int:
+    return int(np.random.default_rng(random_seed).integers(bound))
+
+
 class Posterior(Mapping[str, Marginal]):
     """The marginal of each free variable and Deterministic, computed when first asked for.
 
@@ -25,8 +37,8 @@ class Posterior(Mapping[str, Marginal]):
     """
 
     def __init__(self, lowered: Lowered, answer: Answer, random_seed: Any = None) -> None:
-        rng = np.random.default_rng(0 if random_seed is None else random_seed)
-        self._open(Inferred(lowered, answer, int(rng.integers(2**63))))
+        seed = first_draw(0 if random_seed is None else random_seed, 2**63)
+        self._open(Inferred(lowered, answer, seed))
 
     def _open(self, contents: Inferred | pickling.Restored) -> None:
         self.contents = contents
