@@ -1,6 +1,7 @@
 """Warms the walkers up until they agree and have forgotten their starts, then draws from them."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from itertools import count
 from typing import Any
 
@@ -9,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
 from pymc_mbml.algorithms.chain.flips import switch_count
-from pymc_mbml.algorithms.chain.kernel import Kernel, dimensions, widest_collapse
+from pymc_mbml.algorithms.chain.kernel import SMALL_MODEL, Kernel, dimensions, widest_collapse
 from pymc_mbml.algorithms.chain.starts import dispersed
 from pymc_mbml.algorithms.chain.walkers import Walkers
 from pymc_mbml.algorithms.collapse import leftover
@@ -77,7 +78,10 @@ class Chain:
         self._score_sd = np.sqrt(dimensions(leftover(self._judge)))  # roughly, once mixed
         self._choose_watched(rng)
         self.time, self.mixed, self.slowest = 1.0, False, ""
-        self.warm_up(rng, least_sweeps)
+        # Fitting a small model's proposals would wake BLAS threads, which crawl on a busy machine.
+        fits = self.kernel.adapts and structure.cost <= SMALL_MODEL
+        with threadpool_limits(1) if fits else nullcontext():
+            self.warm_up(rng, least_sweeps)
 
     def _choose_watched(self, rng: np.random.Generator) -> None:
         def some(variables: list[Any], rows: Any) -> list[tuple[str, int]]:

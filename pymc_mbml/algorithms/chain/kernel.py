@@ -267,7 +267,7 @@ class Kernel:
             for block, move in self._draws.items()
             if isinstance(move, ContinuousDraw)
             and move in self.moves
-            and not block.mask & self._integrated
+            and not block.mask & (self._integrated | self._jumping)
         ]
         before, correlation = self.relaxation, (time - 1) / (time + 1)
         plain = (correlation + before) / (1 + before)
