@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 
 from pymc_mbml.algorithms import drawing
-from pymc_mbml.arrays import Array, is_impossible
+from pymc_mbml.arrays import is_impossible
 from pymc_mbml.graph import State
 from pymc_mbml.lowering.evaluator import Evaluator
 from pymc_mbml.planning import Share
 from pymc_mbml.step.batches import batch_size, regrouped
+from pymc_mbml.step.exchange import Exchange, Point
 from pymc_mbml.step.starts import Values, chosen_among
 from pymc_mbml.step.transforms import Transform, Transforms
-
-Point = dict[str, Array]  # transformed values, under the names of PyMC's value variables
 
 BUFFER_BYTES = 2**28
 USUAL_LENGTH = 2000
@@ -89,12 +88,9 @@ class SharedChain(Chain):
     def __init__(self, share: Share, rng: np.random.Generator, point: Point, jitter_tries: int):
         super().__init__(share, rng)
         self.kernel = drawing.Conditional(share.structure)
-        self.graph, ours, outside = self.lowered.graph, set(share.ours), self.lowered.forward_names
-        everything = list(self.transforms.of.values())
-        self.in_graph = [each for each in everything if each.name not in outside]
-        # Moving what a transform reads changes what its value means, so that is written anew.
-        self.written = [each for each in everything if each.name in ours or each.reads_variables]
-        self.last: Point = {}
+        self.graph, outside = self.lowered.graph, self.lowered.forward_names
+        self.in_graph = [t for t in self.transforms.of.values() if t.name not in outside]
+        self.exchange = Exchange(share, self.transforms, rng)
         self._begin(point, jitter_tries)
 
     def _begin(self, point: Point, jitter_tries: int) -> None:
@@ -109,7 +105,7 @@ class SharedChain(Chain):
         self.jittered = self._jitter(point, movable, jitter_tries) if movable else {}
         self.kernel.disperse(self.state, self.rng)
         self._assign(self.state, chosen)
-        self._remember(point | self.jittered)
+        self.exchange.remember(point | self.jittered)
 
     def _jitter(self, point: Point, movable: list[Transform], tries: int) -> Point:
         """Spread PyMC's variables as it does itself unless it is given a step method."""
@@ -127,20 +123,10 @@ class SharedChain(Chain):
 
     def step(self, point: Point, tuning: bool) -> tuple[Point, dict[str, Any]]:
         point, self.jittered = point | self.jittered, {}
-        changed = {key for key, value in self.last.items() if not np.array_equal(point[key], value)}
-        if changed:
-            stale = [t for t in self.in_graph if t.key in changed or t.reads_variables]
-            self._assign(self.state, self.read(point, stale))
+        self.exchange.read(point, self.state)
         self.kernel.update(self.state, self.rng, tuning)
-        evaluator = self.lowered.evaluator(self.state, self.rng)
-        for each in self.written:
-            point[each.key] = np.array(each.forward(evaluator)[0], each.dtype, order="C")
-        self._remember(point)
+        self.exchange.write(self.state, point)
         return point, {}
 
     def _assign(self, state: State, values: Values) -> None:
         self.graph.assign(state, {name: np.asarray(value)[None] for name, value in values.items()})
-
-    def _remember(self, point: Point) -> None:
-        # Copies, since PyMC's worker processes overwrite a point's arrays in place.
-        self.last = {each.key: np.array(point[each.key]) for each in self.in_graph}

@@ -8,7 +8,8 @@ from pymc.step_methods.compound import StepMethodState
 from pymc_mbml.compat import ChainStep
 from pymc_mbml.errors import quoted
 from pymc_mbml.planning import Plan, Share
-from pymc_mbml.step.chains import Chain, Point, SharedChain, WholeChain
+from pymc_mbml.step.chains import Chain, SharedChain, WholeChain
+from pymc_mbml.step.exchange import Point
 
 
 class MessagePassing(ChainStep):

@@ -165,6 +165,28 @@ def test_moving_what_a_transform_reads_leaves_the_transformed_variable_where_it_
     assert np.mean(on) == pytest.approx(special.expit((1.5**2 - 0.5**2) / 2), abs=0.07)
 
 
+@pytest.mark.parametrize(
+    ("prior", "forward"),
+    [
+        (lambda: pm.Normal("chance"), lambda p: p),
+        (lambda: pm.HalfNormal("chance"), np.log),
+        (lambda: pm.Beta("chance", 1, 1), special.logit),
+        (lambda: pm.Uniform("chance", 0, 2), lambda p: special.logit(p / 2)),
+    ],
+)
+def test_it_follows_what_other_steps_move(prior, forward):
+    with pm.Model() as model:
+        on = pm.Bernoulli("on", 0.5, shape=400)
+        pm.Potential("weight", pt.log(pt.switch(on, prior(), 0.5)))
+    step, point = mb.MessagePassing(["on"], model), model.initial_point()
+    key = model.rvs_to_values[model["chance"]].name
+    point = first_point(step, model, **{key: np.array(forward(0.5))})
+    for chance in 0.05, 0.9, 0.2:
+        point[key][...] = forward(chance)  # in place, as PyMC's worker processes do
+        point, _ = step.step(point)
+        assert point["on"].mean() == pytest.approx(chance / (chance + 0.5), abs=0.08)
+
+
 def test_a_hidden_component_is_redrawn_after_another_step_moves_its_parents():
     """The other step sums the component out, so the one that ours last drew no longer applies."""
     with pm.Model() as model:
