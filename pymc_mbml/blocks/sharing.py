@@ -3,6 +3,8 @@
 from functools import reduce
 from operator import or_
 
+import numpy as np
+
 from pymc_mbml.blocks.structure import Structure, mask_of_variables
 from pymc_mbml.errors import quoted
 from pymc_mbml.expressions import algebra
@@ -12,6 +14,8 @@ from pymc_mbml.factors.part import reading
 from pymc_mbml.graph import ContinuousVariable
 
 MOST_HYPERPARAMETERS = 12
+FEW_ELEMENTS = 30
+"""Discrete elements that PyMC's compiled density tries one by one before a black box runs once."""
 CHANCES = "unit", "simplex"
 
 
@@ -19,7 +23,8 @@ def left_to_pymc(structure: Structure) -> tuple[list[str], str]:
     """The names, and the reason. We keep a few hyperparameters of our own blocks, and no others."""
     others = [v for v in structure.others if v.segment.support != "integer" or v.foreign]
     if not others:
-        return [], ""
+        slow = _behind_black_boxes(structure) if structure.given else []
+        return slow, f"the density of {quoted(slow)} cannot be read" if slow else ""
     mask = mask_of_variables(others)
     # Chances in the tables of discrete elements are best moved with those elements summed out.
     gated = reduce(or_, (factor.expression.variables for factor in structure.scoped), 0)
@@ -34,6 +39,20 @@ def left_to_pymc(structure: Structure) -> tuple[list[str], str]:
     else:
         return [], ""
     return structure.graph.names_in(_with_dependants(structure, mask)), reason
+
+
+def _behind_black_boxes(structure: Structure) -> list[str]:
+    """The discrete variables for which a step beside PyMC's would cost more than it saves."""
+    parts = [part for part in structure.parts if not part.differentiable]
+    mask = reduce(or_, (part.variables for part in parts), 0)
+    names = [variable.name for variable in structure.others if variable.segment.bit & mask]
+    read = np.zeros(structure.graph.sizes.size + 1, bool)
+    for part in parts:
+        if part.factor.scope:
+            read[part.factor.scope.ports] = True
+    if read[:-1].sum() <= FEW_ELEMENTS:
+        names += [v.name for v in structure.graph.discrete if not v.hidden and read[v.rows].any()]
+    return names
 
 
 def _size(variables: list[ContinuousVariable]) -> int:

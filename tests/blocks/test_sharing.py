@@ -2,10 +2,11 @@
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 
 import pymc_mbml as mb
-from pymc_mbml.blocks.sharing import MOST_HYPERPARAMETERS
+from pymc_mbml.blocks.sharing import FEW_ELEMENTS, MOST_HYPERPARAMETERS
 
 X, Y = np.linspace(0, 2, 6), np.array([0.1, 0.9, 1.2, 0.7, 0.2, -0.6])
 
@@ -66,6 +67,23 @@ def test_curve_takes_the_gaussian_that_it_multiplies():
 def test_discrete_choices_beside_a_curve_are_kept():
     pm.Normal("y", pm.Bernoulli("on", 0.5, shape=6) * wave(), 1, observed=Y)
     assert_shared(["on"], ["frequency"])
+
+
+@pytest.mark.parametrize("size", [FEW_ELEMENTS, FEW_ELEMENTS + 1])
+def test_few_choices_beside_a_black_box_go_to_pymc(size):
+    determinant = pt.linalg.det(pt.diag(2 + wave()))
+    on = pm.Bernoulli("on", 0.5, shape=size)
+    pm.Normal("y", on * determinant, 1, observed=np.resize(Y, size))
+    if size > FEW_ELEMENTS:
+        assert_shared(["on"], ["frequency"])
+    else:
+        assert_shared([], ["on", "frequency"])
+
+
+def test_choices_inside_a_black_box_go_to_pymc():
+    on = pm.Bernoulli("on", 0.5, shape=(10, 6))
+    pm.Normal("y", pt.linalg.det(pt.eye(6) + (on * wave()).T @ on), 1, observed=1.0)
+    assert_shared([], ["on", "frequency"])
 
 
 def test_continuous_predictions_go_with_their_parents(model):
