@@ -7,12 +7,14 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from pymc.backends import arviz as converter
+from pymc.sampling import mcmc
 from pymc.step_methods.compound import BlockedStep
 from pymc.util import get_random_generator
 
 from pymc_mbml.arrays import Array
 
 PYMC_6 = int(pm.__version__.partition(".")[0]) >= 6
+NUTPIE_BY_DEFAULT = PYMC_6 and bool(getattr(mcmc, "NUTPIE_INSTALLED", False))
 
 InferenceData: TypeAlias = Any  # an `arviz.InferenceData` on PyMC 5, an `xarray.DataTree` on 6
 

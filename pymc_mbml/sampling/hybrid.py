@@ -8,7 +8,7 @@ import pymc as pm
 from pymc.sampling.mcmc import assign_step_methods
 from pymc.step_methods.hmc import quadpotential
 
-from pymc_mbml.compat import InferenceData
+from pymc_mbml.compat import NUTPIE_BY_DEFAULT, InferenceData
 from pymc_mbml.planning import Plan, Share
 from pymc_mbml.sampling.options import FOR_NUTS, Options, step_names, without_idle
 from pymc_mbml.step import MessagePassing
@@ -18,6 +18,10 @@ ADAPTATIONS = {"auto", "adapt_diag", "adapt_diag_grad", "adapt_full"}
 
 PYMC_TUNE = 1000
 
+RULE_OUT_NUTPIE = {"step", "nuts_sampler", "init", "trace", "callback", "return_inferencedata"}
+WORTH_A_STEP = 200
+"""Continuous elements of ours that make up for the loss of nutpie."""
+
 
 def needs_nuts_alone(options: Options) -> str:
     """The option, if any, that only works when NUTS has the whole model."""
@@ -25,6 +29,17 @@ def needs_nuts_alone(options: Options) -> str:
         return f"`nuts_sampler={options['nuts_sampler']!r}`"
     init = str(options.get("init", "auto"))
     return "" if init.lower().removeprefix("jitter+") in ADAPTATIONS else f"`init={init!r}`"
+
+
+def is_better_with_nutpie(share: Share, options: Options) -> bool:
+    """Whether `pm.sample` alone would use nutpie, which is far faster than its own NUTS."""
+    lowered = share.lowered
+    return (
+        NUTPIE_BY_DEFAULT
+        and RULE_OUT_NUTPIE.isdisjoint(options)
+        and not lowered.outline.model.discrete_value_vars
+        and sum(prod(lowered.shape(name)) for name in share.ours) < WORTH_A_STEP
+    )
 
 
 def sample_with_step(plan: Plan, share: Share, draws: int, options: Options) -> InferenceData:

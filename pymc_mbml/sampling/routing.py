@@ -8,8 +8,9 @@ from pymc.step_methods.compound import flatten_steps
 from pymc_mbml.compat import InferenceData
 from pymc_mbml.errors import UnsupportedModelError
 from pymc_mbml.planning import Plan, Share
+from pymc_mbml.sampling.batched import sample_in_batches, share_for_walkers
 from pymc_mbml.sampling.direct import can_sample_directly, sample_directly
-from pymc_mbml.sampling.hybrid import needs_nuts_alone, sample_with_step
+from pymc_mbml.sampling.hybrid import is_better_with_nutpie, needs_nuts_alone, sample_with_step
 from pymc_mbml.sampling.options import (
     FOR_PYMC,
     Options,
@@ -66,12 +67,18 @@ def sample_plan(plan: Plan, draws: int = 1000, **given: Any) -> InferenceData:
         if not given.get("quiet"):
             log.info(line)
 
-    share, reason = _share(plan, given)
-    if share is None:
+    def hand_over(reason: str) -> InferenceData:
         report(f"PyMC samples the whole model. {reason}".strip())
         return pm.sample(draws, model=model, **given)
 
+    share, reason = _share(plan, given)
+    if share is None:
+        return hand_over(reason)
     options = checked(draws, given)
+    whole = share_for_walkers(plan, share, draws, options) if share.theirs else None
+    if share.theirs and whole is None and is_better_with_nutpie(share, options):
+        return hand_over("That lets it use nutpie, which cannot run beside message passing.")
+
     names = stored_names(model, options.get("var_names"))
     if "var_names" in options:
         options["var_names"] = names
@@ -82,6 +89,9 @@ def sample_plan(plan: Plan, draws: int = 1000, **given: Any) -> InferenceData:
         report(f">{method}: [{', '.join(block)}]")
     if share.theirs:
         report(f"Left to PyMC: [{', '.join(share.theirs)}]")
+        idata = whole and sample_in_batches(whole, share.theirs, draws, names, options)
+        if idata is not None:
+            return idata
     elif can_sample_directly(draws, options):
         return sample_directly(share, draws, names, without_idle(options, FOR_PYMC | step_names()))
     return sample_with_step(plan, share, draws, options)

@@ -8,6 +8,7 @@ from pymc.logprob.transforms import Transform
 from scipy import stats
 
 import pymc_mbml as mb
+from pymc_mbml.sampling import hybrid
 
 QUICK = {"draws": 5, "chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}
 QUICK["compute_convergence_checks"] = False
@@ -98,6 +99,18 @@ def test_a_model_with_nothing_for_us_goes_to_pymc_unchanged(calls):
     options = {"model": model, "chains": 3, "random_seed": 1, "init": "map", "target_accept": 0.9}
     assert mb.sample(**options) == "result"
     assert calls == [options]
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "whole"),
+    [("smooth", {}, True), ("smooth", {"init": "adapt_diag"}, False), ("switched", {}, False)],
+)
+def test_nutpie_is_not_given_up_for_a_small_block(model, options, whole, calls, monkeypatch):
+    monkeypatch.setattr(hybrid, "NUTPIE_BY_DEFAULT", True)
+    with coin() as smooth:
+        pm.Normal("seen", pm.Normal("level", transform=Halved()), observed=2.0)
+    mb.sample(model=smooth if model == "smooth" else switched(), **options)
+    assert ("step" not in calls[0]) == whole
 
 
 def test_a_given_step_keeps_its_variables():
