@@ -95,6 +95,11 @@ class InitialPoint(Evaluator):
         if type(op).__name__ == "DiscreteMarkovChainRV":
             *batch, lags = self.shape(symbol.owner.inputs[2])
             return (*batch, lags + int(self(symbol.owner.inputs[1])))
+        if type(op).__name__ == "RandomWalkRV":
+            start, _, steps = symbol.owner.inputs
+            lengths = list(self.shape(start)[1:])  # the start has time as its first axis
+            lengths.insert(len(lengths) - support_dimensions(start), int(self(steps)) + 1)
+            return tuple(lengths)
         return self(symbol).shape
 
 
