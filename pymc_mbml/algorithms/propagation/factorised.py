@@ -1,68 +1,21 @@
 """The Gaussian block's side of the loop, with one message from each row to each of its elements."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from pymc_mbml.algorithms.propagation.updates import Damped, cavity_of, message_from
+from pymc_mbml.algorithms.propagation.batches import Batch, Chains, batches_of
+from pymc_mbml.algorithms.propagation.means import Means
+from pymc_mbml.algorithms.propagation.updates import Damped
 from pymc_mbml.arrays import Array, Sparse, with_data
-from pymc_mbml.blocks.gaussian import GaussianBlock, IndependentBelief, Piece
+from pymc_mbml.blocks.gaussian import GaussianBlock, IndependentBelief
 from pymc_mbml.expressions.evaluation import Values, evaluate
 from pymc_mbml.factors.part import Weights, gradient
-from pymc_mbml.factors.quadratic import Quadratic, tilted_by_square
-from pymc_mbml.factors.site import Site
+from pymc_mbml.factors.quadratic import Quadratic
 
-BATCH = 8_192
-"""Messages updated at once. Later batches see the earlier ones, which speeds convergence."""
 FIRST_PRECISION = 1e-6
-
-
-@dataclass(eq=False)
-class Batch:
-    """Rows that read equally many elements. Arrays are (elements in a row, rows)."""
-
-    piece: Piece
-    rows: Array
-    elements: Array
-    coefficients: Array
-    messages: Damped
-    offset: Array = 0.0
-    likelihood: Any = None
-
-    @cached_property
-    def squares(self) -> Array:
-        return self.coefficients**2
-
-    def copies(self, weights: Weights) -> Array:
-        """A square takes its rows' count into its precision. A site sends a message for each."""
-        if isinstance(self.piece, Quadratic):
-            return np.ones(1)
-        copies = self.piece.part.weights(weights)[:, 0]
-        return copies if copies.size == 1 else copies[self.rows]
-
-
-def _batches(piece: Piece, matrix: Sparse, size: int) -> list[Batch]:
-    shortest = 1 if isinstance(piece, Site) else 2
-    counts, found = np.diff(matrix.indptr), []
-    for count in np.flatnonzero(np.bincount(counts))[::-1]:
-        alike = np.flatnonzero(counts == count)
-        if count >= shortest:
-            splits = 1 + alike.size * count // max(BATCH, size)
-            for rows in np.array_split(alike, min(alike.size, splits)):
-                places = matrix.indptr[rows] + np.arange(count)[:, None]
-                elements = matrix.indices[places].astype(np.intp)
-                found.append(
-                    Batch(
-                        piece,
-                        rows,
-                        elements,
-                        matrix.data[places],
-                        Damped(np.zeros((2, places.size))),
-                    )
-                )
-    return found
+MANY_MESSAGES = 100_000
+"""From here a solve for the means costs more than the sweep, so it waits until it is needed."""
 
 
 class Factorised:
@@ -75,7 +28,7 @@ class Factorised:
             if not matrix.has_canonical_format:
                 matrix = matrix.copy()
                 matrix.sum_duplicates()
-            batches = _batches(piece, matrix, block.size)
+            batches = batches_of(piece, matrix, block.size)
             self.batches += batches
             if isinstance(piece, Quadratic):
                 counts = np.diff(matrix.indptr)
@@ -90,7 +43,10 @@ class Factorised:
             for batch in batches:
                 batch.offset, batch.likelihood = offset[batch.rows], likelihood.rows(batch.rows)
         self.natural = np.zeros((2, block.size))
-        self.precisions: dict[Piece, Array] = {}
+        self.chains = [batch for batch in self.batches if isinstance(batch, Chains)]
+        self.means: Means | None = None
+        if self.chains or sum(batch.elements.size for batch in self.batches) < MANY_MESSAGES:
+            self.solve_for_means()
         self._exact: Array = None  # the share of `natural` that needs no messages
         self._counted = False
 
@@ -116,9 +72,11 @@ class Factorised:
             if unbounded.any():
                 start = FIRST_PRECISION
                 if isinstance(batch.piece, Quadratic):
-                    start = (self.precisions[batch.piece][batch.rows] * batch.squares).ravel()
+                    start = (batch.on_predictors[0] * batch.squares).ravel()
                 batch.messages.values[0] = unbounded[batch.elements.ravel()] * start
                 self._add(batch, batch.messages.values, weights)
+        for batch in self.chains:
+            self._send(batch, weights, 1.0)
         self._counted = True
         return self._belief()
 
@@ -128,19 +86,19 @@ class Factorised:
         at_zero = self._at_zero(features)
         shift = gradient(parts, at_zero, weights, block.mask)[block.columns, 0]
         self._exact = np.stack([np.zeros(block.size), shift])
+        precisions = {q: q.row_precisions(features, weights)[:, 0] for q in self.lone}
         for quadratic, squares in self.lone.items():
-            self.precisions[quadratic] = quadratic.row_precisions(features, weights)[:, 0]
-            self._exact[0] += squares @ self.precisions[quadratic]
+            self._exact[0] += squares @ precisions[quadratic]
         # A row's whole square goes into its messages. If its linear term stayed here, that would
         # follow a change in the precision at once, while the rest lagged behind.
         known: Values = {}
         for batch in self.batches:
             if isinstance(batch.piece, Quadratic):
                 batch.offset = evaluate(batch.piece.predictor, at_zero, known)[batch.rows, 0]
-                pull = batch.coefficients * (
-                    self.precisions[batch.piece][batch.rows] * batch.offset
-                )
-                np.add.at(self._exact[1], batch.elements.ravel(), pull.ravel())
+                tightness = precisions[batch.piece][batch.rows]
+                batch.on_predictors = np.stack([tightness, -tightness * batch.offset])
+                pull = batch.coefficients * batch.on_predictors[1]
+                np.subtract.at(self._exact[1], batch.elements.ravel(), pull.ravel())
 
     def solve(
         self, features: Array, weights: Weights, known: Values | None = None
@@ -165,19 +123,32 @@ class Factorised:
         for total, values in zip(self.natural, messages, strict=True):
             np.add.at(total, batch.elements.ravel(), values)
 
+    def _send(self, batch: Batch, weights: Weights, step: float) -> None:
+        proposed = batch.proposed(self.natural, keep=self.means is not None)
+        self._add(batch, batch.messages.move(proposed.reshape(2, -1), step), weights)
+
     def update(self, belief: Any, features: Array, weights: Weights, step: float) -> None:
+        if self.block.coupled:  # the other blocks have moved since the last solve
+            self.solve(features, weights)
         for batch in self.batches:
-            own = batch.messages.values.reshape(2, *batch.elements.shape)
-            precision, shift = self.natural.take(batch.elements, axis=1)
-            mean, variance = cavity_of(precision, shift, own)
-            linear, squared = batch.coefficients, batch.squares
-            centre = np.einsum("ij,ij->j", linear, mean) + batch.offset
-            spread = np.einsum("ij,ij->j", squared, variance)
-            if batch.likelihood is None:
-                _, slope, curvature = tilted_by_square(
-                    self.precisions[batch.piece][batch.rows], centre, spread
-                )
-            else:
-                _, slope, curvature = batch.likelihood.tilted(centre, spread, (centre, spread))
-            proposed = message_from(mean, variance, linear * slope, squared * curvature)
-            self._add(batch, batch.messages.move(proposed.reshape(2, -1), step), weights)
+            if batch not in self.chains:
+                self._send(batch, weights, step)
+        for batch in self.chains:
+            self._send(batch, weights, 1.0)
+        if self.means is None:
+            return
+        mean = self.means.solved(self.natural[1] / self.natural[0], self._exact, weights)
+        if mean is not None:
+            self._counted = False
+            for batch in self.batches:
+                precisions = batch.messages.values[0].reshape(batch.elements.shape)
+                shifts = batch.shifts(precisions, mean.take(batch.elements))
+                batch.messages.move_shifts(shifts.ravel(), step)
+
+    def solve_for_means(self) -> bool:
+        """End each later update with a solve for all the means. False if that would add nothing."""
+        joining = [batch for batch in self.batches if len(batch.elements) > 1]
+        if self.means is not None or joining in ([], self.chains[:1]):
+            return False
+        self.means = Means(self.batches, self.block.size)
+        return True

@@ -7,7 +7,7 @@ import numpy as np
 from pymc_mbml.algorithms.propagation.gaussian_sites import PredictorSites
 from pymc_mbml.algorithms.propagation.updates import Damped
 from pymc_mbml.arrays import Array, summed_by
-from pymc_mbml.blocks.gaussian import GaussianBlock, IndependentBelief, Messages
+from pymc_mbml.blocks.gaussian import Belief, GaussianBlock, IndependentBelief, Messages
 from pymc_mbml.expressions.evaluation import Values
 from pymc_mbml.factors.part import Weights
 
@@ -48,3 +48,12 @@ class Joint:
         rows, columns = self.block.positions
         diagonal = summed_by(rows, belief.values[:, 0] * np.equal(rows, columns), self.block.size)
         return IndependentBelief(self.block, belief.mean, 1 / diagonal[:, None])
+
+    def parameters(self, belief: Any) -> list[Array]:
+        """The mean and the precision."""
+        return [belief.mean, 1 / belief.variance if self.mean_field else belief.values]
+
+    def belief(self, mean: Array, precision: Array) -> Any:
+        if self.mean_field:
+            return IndependentBelief(self.block, mean, 1 / precision)
+        return Belief(self.block, mean, self.block.solver.factorise(precision), precision)

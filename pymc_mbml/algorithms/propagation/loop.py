@@ -201,6 +201,10 @@ class Propagation:
             squares.update(self._probabilities(squares.factor), step)
         return self.settle()
 
+    def solve_for_means(self) -> bool:
+        """Whether later sweeps will be different, and quicker to settle."""
+        return isinstance(self.side, Factorised) and self.side.solve_for_means()
+
     def settle(self, moved: bool = False) -> bool:
         """Bring the blocks up to date with the sites, which back off while any is improper.
 
@@ -215,6 +219,25 @@ class Propagation:
                 messages.retreat()
             moved = True
         return False
+
+    def parameters(self) -> list[Array]:
+        """Those of the continuous beliefs, if they are all that a sweep starts from, or none."""
+        if self.messages or isinstance(self.side, Factorised):
+            return []
+        own = self.side.parameters(self.beliefs.gaussian) if self.side else []
+        return [*self.beliefs.conjugates.values(), *own]
+
+    def move_to(self, parameters: list[Array]) -> bool:
+        """Replace the continuous beliefs. False, with none replaced, if any would be improper."""
+        conjugates = dict(zip(self.beliefs.conjugates, parameters, strict=False))
+        if not all(each.min() > 0 for each in conjugates.values()):
+            return False
+        if self.side and not self._accept(self.side.belief(*parameters[len(conjugates) :])):
+            return False
+        for block, each in conjugates.items():
+            self._write(block, block.family.expected(each))
+        self.beliefs.conjugates, self._discrete_is_current = conjugates, False
+        return True
 
     def _unlinked_variables(self) -> int:
         return sum(block.mask for block in self.structure.blocks if block not in self.linked)

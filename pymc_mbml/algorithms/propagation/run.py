@@ -6,11 +6,12 @@ from functools import cache
 
 import numpy as np
 
-from pymc_mbml.algorithms.propagation.acceleration import Acceleration
+from pymc_mbml.algorithms.propagation.acceleration import in_sds
+from pymc_mbml.algorithms.propagation.ascent import ascend
 from pymc_mbml.algorithms.propagation.factorised import Factorised
+from pymc_mbml.algorithms.propagation.leaps import NEARLY_LINEAR, Leaps
 from pymc_mbml.algorithms.propagation.loop import Propagation
 from pymc_mbml.algorithms.solved import Solved
-from pymc_mbml.arrays import Array
 from pymc_mbml.blocks.reasons import why_in_no_block
 from pymc_mbml.blocks.structure import Structure
 from pymc_mbml.blocks.symmetry import has_alike_outcomes
@@ -22,13 +23,6 @@ FIRST_SWEEPS = 15
 SHORTEST_STEP = 0.03
 SLOW_RATE = 0.3
 """The ratio of one change to the last from which leaps repay their cost."""
-NEARLY_LINEAR = 1.0
-"""The change, in sds, below which a sweep is trusted to be close to linear."""
-LONGEST_LEAP = 3.0
-"""In sds."""
-MOST_SETBACKS = 4
-MOST_FRUITLESS = 8
-"""Leaps without progress, after which plain sweeps and their damping take over."""
 
 
 @dataclass(frozen=True)
@@ -82,9 +76,13 @@ def propagate(structure: Structure, settings: Settings, rng: np.random.Generator
         )
     with np.errstate(all="ignore"):
         loop = _started(structure, settings, rng)
-        if not settings.variational:
+        if settings.variational:
+            converged, iterations, bounds = ascend(
+                loop, settings.tolerance, settings.max_iterations, settings.on_sweep
+            )
+        else:
             loop.add_sites()
-        converged, iterations, bounds = _iterate(loop, settings)
+            (converged, iterations), bounds = _iterate(loop, settings), []
     return Propagated(loop, settings, converged, iterations, bounds)
 
 
@@ -96,7 +94,10 @@ def _started(structure: Structure, settings: Settings, rng: np.random.Generator)
         loop.start(seeds)
         return loop
 
-    loop, briefly = fresh(), Settings(True, tolerance=0.1, max_iterations=FIRST_SWEEPS)
+    def bound_after_first_sweeps(loop: Propagation) -> float:
+        return ascend(loop, 0.1, FIRST_SWEEPS, None)[2][-1]
+
+    loop = fresh()
     if not any(block.gated for block in structure.blocks):
         return loop
     if loop.side:
@@ -104,10 +105,10 @@ def _started(structure: Structure, settings: Settings, rng: np.random.Generator)
     tied = loop.side or any(block.coupled for block in structure.conjugates)
     if (symmetric := _is_symmetric(loop)) or (loop.side and _starves_an_outcome(loop)):
         loops = [fresh(_seeds(structure, rng)) for _ in range(RESTARTS)] + [loop] * (not symmetric)
-        scores = [_iterate(each, briefly)[2][-1] for each in loops]
+        scores = [bound_after_first_sweeps(each) for each in loops]
         return loops[int(np.argmax(np.nan_to_num(scores, nan=-np.inf)))]
     if tied and not settings.variational:
-        _iterate(loop, briefly)
+        bound_after_first_sweeps(loop)
     return loop
 
 
@@ -147,90 +148,39 @@ def _seeds(structure: Structure, rng: np.random.Generator) -> Weights:
     return seeds
 
 
-def _iterate(loop: Propagation, settings: Settings) -> tuple[bool, int, list[float]]:
-    """Sweep until the beliefs settle. Returns whether they did, the sweeps, and the bounds."""
-    step, rate, bounds = 1.0, 0.5, []
+def _iterate(loop: Propagation, settings: Settings) -> tuple[bool, int]:
+    """Sweep with sites until the beliefs settle. Returns whether they did, and the sweeps."""
+    step, rate, leaps = 1.0, 0.5, Leaps(loop)
     position, last, last_size = loop.moments(), np.zeros(1), np.inf
-    leaps = _Leaps(loop, allowed=not settings.variational)
     for iteration in range(1, settings.max_iterations + 1):
-        if settings.variational and loop.solver:
-            loop.solve_discrete()
-            bounds.append(loop.objective())
         if not loop.sweep(step):
-            return False, iteration, bounds or [np.nan]
-        if settings.variational and not loop.solver:
-            bounds.append(loop.objective())
+            return False, iteration
         if settings.on_sweep:
             settings.on_sweep(loop)
         position, before = loop.moments(), position
-        change = _in_sds(position, before) / step
+        change = in_sds(position, before) / step
         size, last_step = abs(change).max(initial=0), step
         if iteration > 1 and size and not leaps.leapt:
             echo = change @ last / (last @ last)
             rate = max(echo, size / last_size if echo > 0 else 0)
-            if echo < -0.4 and not settings.variational and iteration > 2:
+            if echo < -0.4 and iteration > 2:
                 step = max(step / (1 - max(echo, -1.5)) * 1.2, SHORTEST_STEP)
             elif echo > 0.7:
                 step = min(1.0, 1.1 * step)
         # With a steady rate of convergence, the changes still to come are a geometric series.
         remaining = size * max(step * min(rate, 0.99) / (1 - min(rate, 0.99)), 0.25)
         if size < 1e-9 or (remaining < settings.tolerance and iteration > 1 and not leaps.leapt):
-            return True, iteration, bounds
-        if step != last_step or rate < SLOW_RATE or iteration in (1, settings.max_iterations):
+            return True, iteration
+        slow = iteration > 1 and rate >= SLOW_RATE
+        altered = (slow and size < NEARLY_LINEAR and loop.solve_for_means()) or step != last_step
+        if altered or not slow or iteration == settings.max_iterations:
             leaps.pause()
         elif (distance := leaps.attempt(change, position)) is not None:
             if max(distance / 2, size) < settings.tolerance:  # a leap covers most of the way
-                return True, iteration, bounds
+                return True, iteration
             position = loop.moments()
         last, last_size = change, size
-    return False, settings.max_iterations, bounds
-
-
-def _in_sds(position: Array, before: Array) -> Array:
-    """The change from some means and log sds to others."""
-    change = position - before
-    change[0] *= np.exp(-position[1])
-    return change.ravel()
-
-
-class _Leaps:
-    """Decides when to trust the acceleration, and gives it up after a few setbacks."""
-
-    def __init__(self, loop: Propagation, allowed: bool) -> None:
-        self.loop, self.acceleration = loop, Acceleration(loop.messages)
-        self.chances = MOST_SETBACKS if allowed and self.acceleration.usable else 0
-        self.leapt, self.least = False, np.inf
-        self.record, self.fruitless = np.inf, 0
-
-    def pause(self) -> None:
-        self.acceleration.forget()
-        self.leapt, self.least = False, np.inf
-
-    def attempt(self, change: Array, position: Array) -> float | None:
-        """Leap if that looks safe, and return how far, in sds."""
-        length = change @ change
-        if length < self.record / 2:
-            self.record, self.fruitless = length, 0
-        self.fruitless += self.leapt
-        if self.fruitless > MOST_FRUITLESS:
-            self.chances, self.leapt = 0, False
-        if not self.chances or abs(change).max() > NEARLY_LINEAR or length > 4 * self.least:
-            self.chances -= self.leapt
-            self.pause()
-            return None
-        self.least, self.leapt = min(self.least, length), False
-        found = self.acceleration.blend(change, position.ravel())
-        if found is None:
-            return None
-        leap = -_in_sds(position, found[1].reshape(2, -1))
-        distance = float(abs(leap).max())
-        # A leap back against the sweeps would head for a point that they flee, such as a saddle.
-        if not (distance < LONGEST_LEAP and leap @ change > -length):
-            return None
-        self.acceleration.leap(found[0])
-        self.loop.settle(moved=True)
-        self.leapt = True
-        return distance
+    return False, settings.max_iterations
 
 
 class Propagated(Solved):

@@ -25,6 +25,12 @@ class Damped:
         self._last_move = proposed
         return proposed
 
+    def move_shifts(self, proposed: Array, step: float) -> None:
+        """Add to the last move of Gaussian messages, without changing their precisions."""
+        change = step * (proposed - self.values[1])
+        self.values[1] += change
+        self._last_move[1] += change
+
     def retreat(self) -> None:
         self._last_move /= 2
         self.values -= self._last_move
