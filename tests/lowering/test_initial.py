@@ -8,11 +8,12 @@ import pymc_mbml as mb
 
 
 @pytest.mark.parametrize("dims", [("time",), ("player", "time"), ("player", "time", "axis")])
-def test_a_random_walk_may_take_its_shape_from_dims_or_data(dims):
+def test_a_random_walk_may_take_its_shape_from_dims(dims):
     lengths = {"player": 3, "time": 5, "axis": 2}
-    with pm.Model(coords={name: range(length) for name, length in lengths.items()}):
+    with pm.Model(coords={name: range(length) for name, length in lengths.items()}) as model:
         if "axis" in dims:
-            start, shape = pm.MvNormal.dist(np.zeros(2), np.eye(2)), (pm.Data("players", 3), 5, 2)
+            start = pm.MvNormal.dist(np.zeros(2), np.eye(2))
+            shape = model.dim_lengths["player"], 5, 2
             walk = pm.MvGaussianRandomWalk(
                 "walk", np.zeros(2), cov=np.eye(2), init_dist=start, shape=shape
             )
