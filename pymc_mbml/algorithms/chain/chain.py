@@ -1,12 +1,11 @@
 """Warms the walkers up until they agree and have forgotten their starts, then draws from them."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from itertools import count
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
 from pymc_mbml.algorithms.chain.flips import switch_count
@@ -22,6 +21,7 @@ from pymc_mbml.blocks.structure import Structure
 from pymc_mbml.blocks.symmetry import has_alike_components
 from pymc_mbml.expressions.space import FEATURES
 from pymc_mbml.graph import State
+from pymc_mbml.threads import one_blas_thread
 
 FIRST_WINDOW, GROWTH = 8, 1.5
 MOST_SWEEPS, MOST_WORK, LEAST_BUDGET = 2100, 2e10, 300
@@ -78,10 +78,12 @@ class Chain:
         self._score_sd = np.sqrt(dimensions(leftover(self._judge)))  # roughly, once mixed
         self._choose_watched(rng)
         self.time, self.mixed, self.slowest = 1.0, False, ""
-        # Fitting a small model's proposals would wake BLAS threads, which crawl on a busy machine.
-        fits = self.kernel.adapts and structure.cost <= SMALL_MODEL
-        with threadpool_limits(1) if fits else nullcontext():
+        with self.blas_threads():
             self.warm_up(rng, least_sweeps)
+
+    def blas_threads(self) -> AbstractContextManager[None]:
+        """On a small model they gain nothing, and they crawl if the machine is busy."""
+        return one_blas_thread() if self.structure.cost <= SMALL_MODEL else nullcontext()
 
     def _choose_watched(self, rng: np.random.Generator) -> None:
         def some(variables: list[Any], rows: Any) -> list[tuple[str, int]]:
@@ -255,9 +257,10 @@ class Chain:
         """
         batch = walkers.state.batch
         if batch < 2 or batch * self.structure.cost < WORTH_A_THREAD:
-            return State.joined(self._run(walkers, count, rng))
+            with self.blas_threads():
+                return State.joined(self._run(walkers, count, rng))
         halves = [walkers.members(half) for half in np.array_split(np.arange(batch), 2)]
-        with threadpool_limits(1), ThreadPoolExecutor(2) as pool:
+        with one_blas_thread(), ThreadPoolExecutor(2) as pool:
             runs = list(pool.map(self._run, halves, (count, count), rng.spawn(2)))
         walkers.restart(State.joined([half.state for half in halves]))
         return State.joined([state for pair in zip(*runs, strict=True) for state in pair])
