@@ -18,6 +18,7 @@ from pymc_mbml.graph import State
 PIECE = 2_000_000
 """Numbers that are handed over at a time."""
 SHORTEST_STRETCH = 24
+MOST_COPIES, IN_CACHE = 4, 1e6
 
 Piece = tuple[Array, Array, State]
 
@@ -52,12 +53,18 @@ def _markov_chains(
     size: int,
 ) -> Iterator[Piece]:
     """Each chain is the stretches of several walkers, end to end. They share its `tune` too."""
-    each = int(np.clip(batch_size(structure) // chains, 1, max(draws // SHORTEST_STRETCH, 1)))
-    batch = max(chains * each, batch_size(structure) // 8, min(batch_size(structure), 4))
-    chain = Chain(structure, batch, rng, guess_at(structure, rng, 0.1), starts, tune // each)
+    most = max(draws // SHORTEST_STRETCH, 1)
+    warmed = int(np.clip(batch_size(structure) // chains, 1, most))
+    batch = max(chains * warmed, batch_size(structure) // 8, min(batch_size(structure), 4))
+    chain = Chain(structure, batch, rng, guess_at(structure, rng, 0.1), starts, tune // warmed)
+    # Copies of a warm walker spread NumPy's overhead further, and need no warming of their own.
+    room = min(IN_CACHE / (structure.cost * chains * warmed), most / warmed, MOST_COPIES)
+    each = max(int(warmed * room), warmed) if chain.mixed else warmed
     owner, stretch = np.divmod(np.arange(chains * each), each)
     # Walkers that disagree must not share a chain, or R-hat would not show it.
-    walkers = chain.walkers.members(owner * each + stretch * chain.mixed)
+    walkers = chain.walkers.members(owner * warmed + stretch * warmed // each * chain.mixed)
+    if each > warmed:
+        chain.draws(walkers, 2, rng)  # lets the copies part
     length, sweeps = -(-draws // each), max(8, size // owner.size)
     for start in range(0, length, sweeps):
         count = min(sweeps, length - start)
