@@ -46,10 +46,11 @@ class WholeChain(Chain):
         )
         self.remaining = length or 0
         self.buffer: Point = {}
-        self.log_densities, self.position = np.empty(0), 0
+        self.log_densities: list[float] = []  # plain floats pass between processes sooner
+        self.position = 0
 
     def step(self, point: Point, tuning: bool) -> tuple[Point, dict[str, Any]]:
-        if self.position == self.log_densities.size:
+        if self.position == len(self.log_densities):
             self._fill(point)
         place = self.position
         self.position += 1
@@ -72,7 +73,7 @@ class WholeChain(Chain):
             log_densities[draw] = self.transforms.log_density(state, evaluator)
             if draw.max() == count - 1:
                 self.start = self._values(evaluator, draw.argmax())
-        self.buffer, self.log_densities, self.position = buffer, log_densities, 0
+        self.buffer, self.log_densities, self.position = buffer, log_densities.tolist(), 0
         self.remaining -= count
 
     def _values(self, evaluator: Evaluator, member: int) -> Values:
