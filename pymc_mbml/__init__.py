@@ -1,17 +1,29 @@
 """A message-passing backend for PyMC: exact where possible, and checked where not."""
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pymc_mbml import families
-from pymc_mbml.errors import (
-    ConvergenceWarning,
-    ImpossibleDataError,
-    ImproperPosteriorError,
-    UnsupportedModelError,
-)
-from pymc_mbml.planning import Plan, infer, plan
-from pymc_mbml.results.posterior import Posterior
+# Loading modules leaves little garbage, but can set off a search for it through all of PyMC's
+# objects, which takes half as long again as the import.
+_was_collecting = gc.isenabled()
+gc.disable()
+try:
+    from pymc_mbml import families
+    from pymc_mbml.errors import (
+        ConvergenceWarning,
+        ImpossibleDataError,
+        ImproperPosteriorError,
+        UnsupportedModelError,
+    )
+    from pymc_mbml.planning import Plan, infer, plan
+    from pymc_mbml.results.posterior import Posterior
+finally:
+    if not gc.get_freeze_count():  # together, these pass all objects to the oldest generation
+        gc.freeze()
+        gc.unfreeze()
+    if _was_collecting:
+        gc.enable()
 
 if TYPE_CHECKING:
     from pymc_mbml.comparison import compare
