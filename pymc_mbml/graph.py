@@ -66,7 +66,7 @@ class DiscreteVariable:
 def sizes_of(variables: list[DiscreteVariable]) -> Array:
     """The number of states of each element."""
     counts = [prod(variable.shape) for variable in variables]
-    return np.repeat([variable.states for variable in variables], counts).astype(int)
+    return np.repeat([variable.states for variable in variables], counts).astype(int, copy=False)
 
 
 @dataclass(eq=False)
@@ -123,7 +123,8 @@ class Scope:
         return self.outcome_of.take(joint)
 
     def same_as(self, other: "Scope") -> bool:
-        names = "sizes", "outcome_of", "ports", "pattern"
+        # With one pattern every row has it.
+        names = "sizes", "outcome_of", "ports", *["pattern"] * (len(self.outcome_of) > 1)
         return self is other or all(
             np.array_equal(getattr(self, n), getattr(other, n)) for n in names
         )

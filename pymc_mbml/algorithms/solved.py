@@ -18,11 +18,12 @@ from pymc_mbml.graph import ContinuousVariable, DiscreteVariable, Factor, State,
 from pymc_mbml.solvers.conjugate import DIRICHLET
 
 
-def discrete_marginal(variable: DiscreteVariable, probabilities: Array) -> Any:
-    """From probabilities of shape (states, elements)."""
+def discrete_marginal(variable: DiscreteVariable, probabilities: Array, exact: bool = False) -> Any:
+    """From probabilities of shape (states, elements). Exact ones need no check."""
     table = probabilities.reshape(variable.states, *variable.shape)
     table = table.transpose(*range(1, table.ndim), 0)
-    return families.Discrete(table, variable.values)
+    table.flags.writeable = False
+    return (families.Discrete.unchecked if exact else families.Discrete)(table, variable.values)
 
 
 def indicators(values: Array, count: int) -> Array:
@@ -74,7 +75,7 @@ class Solved(Answer):
         if isinstance(variable, DiscreteVariable):
             if 0 in variable.shape:
                 return discrete_marginal(variable, np.zeros((variable.states, 0)))
-            return discrete_marginal(variable, self.probabilities(variable))
+            return discrete_marginal(variable, self.probabilities(variable), self.exact)
         block = self.structure.block_of.get(variable)
         if isinstance(block, ConjugateBlock):
             parameters = self.solutions.conjugates[block]

@@ -133,6 +133,8 @@ def _ratio(a: Expression, b: Expression) -> Array | None:
 
 
 def _annihilating(a: Constant, b: Any) -> Array:
+    if any(each.size == 1 and 0 < abs(each.offset[0]) < np.inf for each in (a, b)):
+        return a.offset * b.offset
     return np.where(b.offset == 0, 0, ops.weighted(a.offset, b.offset))
 
 

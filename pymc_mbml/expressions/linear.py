@@ -45,6 +45,13 @@ def parts(expression: Expression) -> tuple[Affine | Constant, list[Term]]:
     return ZERO, [(np.ones(1), expression)]
 
 
+def is_zero(expression: Expression) -> bool:
+    if not isinstance(expression, Constant):
+        return False
+    offset = expression.offset
+    return not (offset.size and offset[0]) and not offset.any()  # the first spares a long pass
+
+
 def same(a: Expression, b: Expression) -> bool:
     """Whether two expressions are one function, row by row."""
     if a is b or type(a) is not type(b) or a.variables != b.variables:
@@ -155,7 +162,11 @@ def scale(factors: Array, expression: Expression) -> Expression:
 
 
 def subtract(a: Operand, b: Operand) -> Expression:
-    return add(a, scale(-1, expression_of(b)))
+    a, b = expression_of(a), expression_of(b)
+    if isinstance(a, Constant) and isinstance(b, Constant) and a.size and b.size:
+        with np.errstate(invalid="ignore"):
+            return Constant(a.offset - b.offset)
+    return add(a, scale(-1, b))
 
 
 def select(test: Array, a: Operand, b: Operand) -> Expression:

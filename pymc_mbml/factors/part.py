@@ -60,7 +60,7 @@ class Part:
     def split(self) -> list["Part"]:
         """The linear base, and each nonlinear term."""
         base = linear.parts(self.expression)[0]
-        parts = [self.within(None, base)] if base.variables or base.offset.any() else []
+        parts = [] if linear.is_zero(base) else [self.within(None, base)]
         return parts + [self.within(rows, linear.scale(w, node)) for rows, w, node in self.terms()]
 
 

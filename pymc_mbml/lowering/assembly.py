@@ -9,6 +9,7 @@ from pymc_mbml.arrays import distinct_rows
 from pymc_mbml.expressions import linear
 from pymc_mbml.expressions.nodes import Affine, Apply, Constant, Expression, LinearMap, Sum
 from pymc_mbml.graph import Factor, Scope
+from pymc_mbml.lowering.equality import same
 
 SMALL_FACTOR = 2_000
 """Rows below which factors of one form are joined, since Python's overhead would dominate."""
@@ -76,7 +77,7 @@ def _identical(a: Any, b: Any) -> bool:
         return a is b
     if isinstance(a, Affine | Constant):
         same_map = getattr(a, "linear", None) is getattr(b, "linear", None)
-        return same_map and np.array_equal(a.offset, b.offset)
+        return same_map and same(a.offset, b.offset)
     if isinstance(a, Sum):
         alike = all(np.array_equal(u, v) for (u, _), (v, _) in zip(a.terms, b.terms, strict=True))
     else:

@@ -17,6 +17,7 @@ from pymc_mbml.lowering.assembly import Assembly
 from pymc_mbml.lowering.comparisons import orders_in, tidied
 from pymc_mbml.lowering.cumulative import Rebased
 from pymc_mbml.lowering.densities import Densities
+from pymc_mbml.lowering.equality import same
 from pymc_mbml.lowering.evaluator import Symbol
 from pymc_mbml.lowering.initial import InitialPoint
 from pymc_mbml.lowering.interpreter import (
@@ -31,7 +32,7 @@ from pymc_mbml.lowering.memory import Memory, Piece
 from pymc_mbml.lowering.outline import Outline
 from pymc_mbml.lowering.plate import BadParameter, Tensor, TooDeep, elementwise
 from pymc_mbml.lowering.rows import factor_of
-from pymc_mbml.lowering.sources import Data, Sources, same
+from pymc_mbml.lowering.sources import Data, Sources
 from pymc_mbml.lowering.summands import Summands
 from pymc_mbml.lowering.supports import discrete_range
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
@@ -20,6 +20,10 @@ DEEPEST = 100
 SHORT_POOL = 2**12
 LONG_POOL = 2**17
 """Entries from which it pays to look for repeats among them."""
+LONG_RUN = 1_000
+"""Kinds for each state, from which a table is worked out state by state."""
+SLAB = 2**15
+"""Kinds that are worked on at once, so that they stay in the processor's cache."""
 
 
 class TooDeep(Exception):
@@ -74,6 +78,9 @@ class Plate:
         """The pool for other kinds and states, which broadcast to (new kinds, new states)."""
         if self.pool.size == 1:
             return self.pool
+        all_kinds = is_counting(kinds, self.kinds) and states.size == self.states
+        if all_kinds and np.array_equal(np.atleast_2d(states)[0], np.arange(self.states)):
+            return self.pool
         if self.states == 1 and states.size == 1:
             return take(self.pool, kinds)
         return take(self.pool, (kinds[:, None] * self.states + states).ravel())
@@ -83,6 +90,7 @@ Reading = tuple[Plate, Array, Array]  # with its kind for each new kind, and lik
 
 _PALETTES: WeakKeyDictionary[Expression, tuple[Expression, Array]] = WeakKeyDictionary()
 _PRUNED: WeakKeyDictionary[Plate, Plate | None] = WeakKeyDictionary()
+_COUNTINGS: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
 Tensor = Any  # a Plate, or a NumPy array where nothing latent is read
 
@@ -92,6 +100,20 @@ def unbroadcast(array: Array) -> Array:
     if 0 not in array.strides:
         return array
     return array[tuple(slice(0, 1) if stride == 0 else slice(None) for stride in array.strides)]
+
+
+def counting(count: int) -> Array:
+    """0, 1, ..., as an array that is shared while in use, and so can be recognised."""
+    if count <= SHORT_POOL:
+        return np.arange(count)
+    if (numbers := _COUNTINGS.get(count)) is None:
+        numbers = _COUNTINGS[count] = np.arange(count)
+        numbers.flags.writeable = False
+    return numbers
+
+
+def is_counting(numbers: Array, count: int) -> bool:
+    return numbers is _COUNTINGS.get(count)
 
 
 def plate_of(tensor: Tensor) -> Plate:
@@ -108,7 +130,7 @@ def plate_of(tensor: Tensor) -> Plate:
                 distinct, kind = renumbered(whole - int(lowest), int(highest - lowest) + 1)
                 return Plate(array.shape, kind, distinct.size, Constant(distinct + lowest))
     return Plate(
-        array.shape, np.arange(values.size).reshape(values.shape), values.size, Constant(values)
+        array.shape, counting(values.size).reshape(values.shape), values.size, Constant(values)
     )
 
 
@@ -166,8 +188,10 @@ def _joint_kinds(plates: list[Plate], ndim: int) -> tuple[Array, int, list[Array
         shape = np.broadcast_shapes(kind.shape, own.shape)
         size = prod(shape)
         if count == 1:
-            kind, old, new = own, np.zeros(plate.kinds, int), np.arange(plate.kinds)
-        elif own is kind:
+            kind, count = own, plate.kinds
+            members = [np.zeros(count, int)] * len(members) + [counting(count)]
+            continue
+        if own is kind:
             old = new = np.arange(count)
         elif count * plate.kinds <= 8 * size + 1000 and max(count, plate.kinds) < size:
             pairs, kind = renumbered(kind * plate.kinds + own, count * plate.kinds)
@@ -211,6 +235,8 @@ def elementwise(
     pool: Expression | None = None
     if ports and kinds * states > LONG_POOL and any(plate.pool.variables for plate in plates):
         pool = _by_palette(function, readings, kinds * states)
+    elif ports and kinds > LONG_RUN * states and all(isinstance(p.pool, Constant) for p in plates):
+        pool = _state_by_state(function, readings)
     elif remembers and kinds * states <= SHORT_POOL and plates[-1].pool.variables:
         pool = _remembered(function, readings)
     if pool is None:
@@ -226,6 +252,23 @@ def _checked(plate: Plate) -> Tensor:
 
 def _applied(function: Callable[..., Expression], readings: list[Reading]) -> Expression:
     return function(*(plate.entries(kinds, states) for plate, kinds, states in readings))
+
+
+def _state_by_state(function: Callable[..., Any], readings: list[Reading]) -> Expression:
+    """A long table, a column at a time, so that what is the same for all kinds stays one number."""
+    kinds, states = len(readings[0][1]), len(readings[0][2])
+    table, columns = np.empty((kinds, states)), []
+    for plate, members, own in readings:
+        rows = plate.table()
+        if plate.kinds > 1 and not is_counting(members, plate.kinds):
+            rows = rows.take(members, axis=0)
+        columns.append([rows[:, state] for state in own])
+    for start in range(0, kinds, SLAB):
+        span = slice(start, start + SLAB)
+        for state, arguments in enumerate(zip(*columns, strict=True)):
+            pools = (Constant(each if each.size == 1 else each[span]) for each in arguments)
+            table[span, state] = function(*pools).offset
+    return Constant(table)
 
 
 def _remembered(function: Callable[..., Expression], readings: list[Reading]) -> Expression:
@@ -287,11 +330,14 @@ def pruned(plate: Plate) -> Plate:
 def _plainly_reads_its_port(plate: Plate) -> bool:
     """For a long pool, values at one point are much cheaper than fingerprints."""
     pool = plate.pool
-    if len(plate.ports) > 1 or plate.states < 2 or pool.size < 10_000 or not pool.variables:
+    if len(plate.ports) > 1 or plate.states < 2 or pool.size < 10_000:
         return False
-    if pool in _PALETTES or not pool.smooth:
+    if isinstance(pool, Constant):
+        values = plate.table()
+    elif pool in _PALETTES or not pool.smooth:
         return False
-    values = evaluate(pool, pool.space.probe).reshape(plate.kinds, -1)
+    else:
+        values = evaluate(pool, pool.space.probe).reshape(plate.kinds, -1)
     return bool(((values[:, 0] < values[:, -1]) | (values[:, 0] > values[:, -1])).all())
 
 

@@ -6,13 +6,14 @@ import numpy as np
 
 from pymc_mbml.arrays import Array, distinct_rows, renumbered
 from pymc_mbml.expressions import linear
-from pymc_mbml.expressions.nodes import Affine, Constant, Expression
+from pymc_mbml.expressions.nodes import Affine, Expression
 from pymc_mbml.graph import Factor, Scope, Source
 from pymc_mbml.lowering.plate import (
     SHORT_POOL,
     BadParameter,
     Plate,
     Tensor,
+    counting,
     plate_of,
     pruned,
     state_digits,
@@ -25,7 +26,7 @@ def factor_of(term: Tensor, name: str, is_data: bool) -> Factor | None:
     if 0 in term.shape:
         return None
     plate = plate_of(term)
-    if isinstance(plate.pool, Constant) and not plate.pool.offset.any():
+    if linear.is_zero(plate.pool):
         return None
     if any(isinstance(n, Affine) and np.isnan(n.matrix.data).any() for n in plate.pool.nodes):
         raise BadParameter("its parameters contain NaN")
@@ -59,7 +60,7 @@ def _by_outcome(plate: Plate) -> tuple[Array, Array, Expression]:
     """The distinct maps from states to outcomes, each kind's map, and the entries."""
     outcome_of, first_state = _outcomes(plate)
     first, pattern = distinct_rows(outcome_of)
-    entries = plate.entries(np.arange(plate.kinds), first_state)
+    entries = plate.entries(counting(plate.kinds), first_state)
     return outcome_of[first], pattern, linear.spread(entries, plate.kinds * first_state.shape[1])
 
 

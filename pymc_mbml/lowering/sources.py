@@ -8,14 +8,12 @@ from pytensor.graph.basic import Constant
 from pytensor.tensor.random.type import RandomGeneratorType
 
 from pymc_mbml.arrays import Array
+from pymc_mbml.lowering.equality import same
 from pymc_mbml.lowering.evaluator import Symbol, index_key, leaf_value, op_name, resolve
 from pymc_mbml.lowering.initial import is_random
 from pymc_mbml.lowering.outline import Outline
 
 Data = dict[Symbol, Any]
-
-SHORT = 1_000
-"""Numbers up to which arrays are quickest compared as bytes."""
 
 
 class Sources:
@@ -69,15 +67,3 @@ def _part(array: Array, key: Any) -> Array | None:
         return array[key]
     except IndexError:
         return None
-
-
-def same(new: Array, old: Array) -> bool:
-    """Whether two arrays of one type are equal, with NaN equal to itself."""
-    if new.shape != old.shape:
-        return False
-    if new.size <= SHORT:
-        return bool(new.tobytes() == old.tobytes())
-    if new.flat[:SHORT].tobytes() != old.flat[:SHORT].tobytes():
-        return False
-    differs = new != old
-    return not differs.any() or not (differs & ((new == new) | (old == old))).any()

@@ -3,9 +3,11 @@
 The chain is cut into stretches, which advance side by side. A first pass multiplies out each
 stretch, and products of those give the messages at the cuts. This is as quick as the junction
 tree, and needs no compiled code, which takes far longer to load than a smoothing takes to run.
+A chain that is smoothed again and again repays that, and goes to the faster passes in `lanes`.
 The junction tree is built when anything more is asked for.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from math import isqrt
 from typing import Any
@@ -16,6 +18,7 @@ from pymc_mbml.arrays import Array, is_impossible
 from pymc_mbml.graph import Scope
 from pymc_mbml.solvers.discrete.components import compact
 from pymc_mbml.solvers.discrete.junction_tree import JunctionTree, junction_tree
+from pymc_mbml.solvers.discrete.loops import INTERPRETED_STEPS
 from pymc_mbml.solvers.discrete.parts import Beliefs
 from pymc_mbml.solvers.discrete.plates import Plate, by_outcome, is_by_row
 from pymc_mbml.solvers.discrete.wiring import Wiring
@@ -27,6 +30,11 @@ WIDEST_MOVES = 70.0
 """The range of the moves' logs. Within it, a state that underflows can never come to matter."""
 ROOM = 230.0
 """How far, in logs, messages may drift before they are scaled back."""
+IN_LANES = range(1_024, 2**28)
+"""Lengths that the compiled passes take."""
+
+Smoothing = tuple[Callable[[], Array], float] | None
+"""What gives the marginals, and the log normaliser. None if an element has no possible state."""
 
 
 class StationaryChain:
@@ -39,6 +47,7 @@ class StationaryChain:
         self._elements, self._wiring, self.moves = elements, wiring, moves
         self.states, self.largest = int(sizes[0]), int(sizes[0]) ** 2
         self.cost = float(wiring.count * self.states + 4 * sizes.size * self.largest)
+        self._smoothed = 0
         self._is_reversed = bool(wiring.ports[wiring.spans[moves].start, 0])
         self._places: dict[int, Any] = {
             p: wiring.ports[span, 0] for p, span in wiring.spans.items() if p != moves
@@ -59,12 +68,43 @@ class StationaryChain:
             moves = tables[self.moves][plates[self.moves].scope.outcome_of[0], 0]
             moves = moves.reshape(self.states, self.states)
             if not is_impossible(moves).any() and np.ptp(moves) < WIDEST_MOVES:
-                logs = self._log_weights(plates, tables)
-                top = np.fmax.reduce(logs, axis=0)
-                if not is_impossible(top).any() and top.max() < np.inf:
-                    moves = moves.T if self._is_reversed else moves
-                    return Smoothed(self, plates, tables, moves, logs, top)
+                repays = self._smoothed > INTERPRETED_STEPS and self.sizes.size in IN_LANES
+                self._smoothed += self.sizes.size * self.states
+                smooth = self._in_lanes if repays else self._by_products
+                if found := smooth(plates, tables, moves.T if self._is_reversed else moves):
+                    return Smoothed(self, plates, tables, *found)
         return self.tree.solve(plates, tables, batch)
+
+    def _by_products(self, plates: list[Plate], tables: list[Array], moves: Array) -> Smoothing:
+        logs = self._log_weights(plates, tables)
+        top = np.fmax.reduce(logs, axis=0)
+        if is_impossible(top).any() or top.max() == np.inf:
+            return None
+        products = _Products(moves, logs, top)
+        return products.marginals, products.log_normaliser
+
+    @cached_property
+    def _lanes(self) -> Any:
+        from pymc_mbml.solvers.discrete.lanes import Lanes
+
+        places = {p: self._wiring.ports[self._wiring.spans[p], 0] for p in self._places}
+        return Lanes(self.sizes.size, self.states, places)
+
+    def _in_lanes(self, plates: list[Plate], tables: list[Array], moves: Array) -> Smoothing:
+        common, varying = np.zeros(self.states), {}
+        for number, places in self._places.items():
+            plate, table = plates[number], tables[number]
+            values, outcome_of = by_outcome(plate, table)[..., 0].T, plate.scope.outcome_of[0]
+            if not np.array_equal(outcome_of, np.arange(plate.scope.outcomes)):
+                values = values[:, outcome_of]
+            reads_all = isinstance(places, slice) and places == slice(0, self.sizes.size)
+            if len(values) == 1 and reads_all:
+                common += values[0]
+            else:
+                kind = np.arange(plate.scope.rows) if is_by_row(table) else plate.kind
+                varying[number] = values, np.ascontiguousarray(kind[self.rows[number]], np.intp)
+        found = self._lanes.smooth(moves, common, varying)
+        return found and (lambda: found[0], found[1])
 
     def _log_weights(self, plates: list[Plate], tables: list[Array]) -> Array:
         """What the rows that read one element give to it, as (states, elements)."""
@@ -114,21 +154,10 @@ def _running_products(matrices: Array) -> Array:
     return products
 
 
-class Smoothed:
+class _Products:
     """Arrays over the elements are (place in a stretch, states, stretches)."""
 
-    converged = True
-
-    def __init__(
-        self,
-        chain: StationaryChain,
-        plates: list[Plate],
-        tables: list[Array],
-        moves: Array,
-        logs: Array,
-        top: Array,
-    ) -> None:
-        self.chain, self.plates, self.tables = chain, plates, tables
+    def __init__(self, moves: Array, logs: Array, top: Array) -> None:
         states, self.size = logs.shape
         length = isqrt(self.size // 4)
         count, self.end = -(-self.size // length), (self.size - 1) % length
@@ -141,7 +170,7 @@ class Smoothed:
         self.weights[: self.end + 1, :, -1] = logs[:, whole:].T
         self.stretches = self._stretches()
         self.forward, log_mass = self._forward()
-        self.log_normaliser = np.array([log_mass + top.sum() + (self.size - 1) * moves.max()])
+        self.log_normaliser = float(log_mass + top.sum() + (self.size - 1) * moves.max())
 
     def _stretches(self) -> Array:
         """The weight from each state before a stretch to each at its end, as (stretches, i, j)."""
@@ -191,6 +220,24 @@ class Smoothed:
             result[:, place] = joint.T
             after = self.moves @ (after * self.weights[place])
         return result.reshape(-1, 1)[: self.size * states]
+
+
+class Smoothed:
+    converged = True
+
+    def __init__(
+        self,
+        chain: StationaryChain,
+        plates: list[Plate],
+        tables: list[Array],
+        marginals: Callable[[], Array],
+        log_normaliser: float,
+    ) -> None:
+        self.chain, self.plates, self.tables = chain, plates, tables
+        self._marginals, self.log_normaliser = marginals, np.array([log_normaliser])
+
+    def marginals(self) -> Array:
+        return self._marginals()
 
     @cached_property
     def _calibrated(self) -> Any:
