@@ -199,9 +199,11 @@ class Enumeration:
     ) -> Array:
         """States (elements, members), from chunks of weights."""
         states = np.empty((self.components, len(self.sizes), members.size), np.int32)
+        each_once = np.array_equal(members, np.arange(batch))
         for chunk, weights in chunks:
-            columns = np.arange(0, weights.shape[1], batch)[:, None] + members
-            joint = draw_from_columns(weights, columns, rng)
+            firsts = np.arange(0, weights.shape[1], batch)[:, None]
+            joint = draw_from_columns(weights, None if each_once else firsts + members, rng)
+            joint = joint.reshape(firsts.size, members.size)
             if len(self.sizes) == 1:
                 states[chunk, 0] = joint
             else:
