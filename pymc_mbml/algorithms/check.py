@@ -1,5 +1,6 @@
 """The accuracy check: an inexact answer is tested on the true density, and kept or replaced."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,11 +41,17 @@ class Checked(Answer):
         found: Estimate | Integral,
         kept: Propagated | None = None,
     ) -> None:
-        self.chain, self.method, self.kept = chain, method, kept
+        self._checking, self.method, self.kept = chain, method, kept
         self.seed = int(rng.integers(2**62))
         self.statistics, self.vector = found.statistics, found.vector
         self.integral = found if isinstance(found, Integral) else None
         self.draw_budget = int(np.clip(1e8 / (chain.kernel.work * chain.thinning), 4000, 16_000))
+
+    @cached_property
+    def chain(self) -> Chain:
+        """Tuned for draws when they are first needed."""
+        self._checking.try_gibbs_alone(np.random.default_rng([self.seed, 1]))
+        return self._checking
 
     @property
     def log_evidence(self) -> float | None:

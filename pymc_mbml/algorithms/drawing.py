@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_mbml.algorithms.chain.chain import FIRST_WINDOW, GROWTH, Chain, batch_size
+from pymc_mbml.algorithms.chain.chain import FIRST_WINDOW, GROWTH, TRIAL_WINDOWS, Chain, batch_size
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
 from pymc_mbml.algorithms.chain.kernel import Kernel
 from pymc_mbml.algorithms.chain.starts import prior_starts
@@ -57,6 +57,8 @@ def _markov_chains(
     warmed = int(np.clip(batch_size(structure) // chains, 1, most))
     batch = max(chains * warmed, batch_size(structure) // 8, min(batch_size(structure), 4))
     chain = Chain(structure, batch, rng, guess_at(structure, rng, 0.1), starts, tune // warmed)
+    if chains * draws > batch * sum(TRIAL_WINDOWS):
+        chain.try_gibbs_alone(rng)
     # Copies of a warm walker spread NumPy's overhead further, and need no warming of their own.
     room = min(IN_CACHE / (structure.cost * chains * warmed), most / warmed, MOST_COPIES)
     each = max(int(warmed * room), warmed) if chain.mixed else warmed

@@ -30,6 +30,7 @@ WATCHED = 100
 LONGEST_THINNING = 40
 WORTH_A_THREAD = 1.5e6  # below this, two threads mostly wait for each other
 CATCH_UP = 30
+TRIAL_WINDOWS, TRIAL_RELAXATION = (24, 100), 0.55
 APART = 5
 """Walkers that lie this many of their own sds apart, window after window, will not meet."""
 
@@ -145,6 +146,26 @@ class Chain:
             slowest, trace = self.slowest, self._window(min(length, 100), rng)[0]
             self._measure(trace - trace.mean(axis=2, keepdims=True))
             self.slowest = slowest
+        self.walkers.tuning = False
+
+    def try_gibbs_alone(self, rng: np.random.Generator) -> None:
+        """Steps with the discrete elements summed out are dear. They repay that in estimates, by
+        their slopes, but in draws only where Gibbs creeps."""
+        kernel = self.kernel
+        if not (self.mixed and kernel.sums_discrete):
+            return
+        moves, relaxation, measured = kernel.moves, kernel.relaxation, (self.time, self.slowest)
+        price = kernel.work * self.thinning
+        kernel.drop_summed()
+        kernel.set_relaxation(TRIAL_RELAXATION)
+        for length in TRIAL_WINDOWS:
+            self._measure(self._window(length, rng)[0])
+            if kernel.work * self.time / 2 > price:
+                break
+        if kernel.work * self.thinning > price:
+            kernel.moves, (self.time, self.slowest) = moves, measured
+            kernel.set_relaxation(relaxation)
+        self.walkers.restart(self.walkers.state)
         self.walkers.tuning = False
 
     def _cull(self, scores: Array, trace: Array, window: int, rng: np.random.Generator) -> Array:

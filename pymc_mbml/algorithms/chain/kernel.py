@@ -228,6 +228,10 @@ class Kernel:
         sums = isinstance(first, MarginalMetropolis) and first.collapse.solver
         first.alone = all(m in inner or (sums and isinstance(m, DiscreteDraw)) for m in rest)
 
+    @property
+    def sums_discrete(self) -> bool:
+        return self._summed in self.moves
+
     def drop_summed(self) -> None:
         if self._summed:
             self.moves = self._gibbs
@@ -262,19 +266,19 @@ class Kernel:
         If plain draws have the correlation c, relaxation by s makes that c - s (1 - c), and gives
         the squares of quick elements the correlation s**2. The two are equal where s = c.
         """
-        moves = [
-            move
-            for block, move in self._draws.items()
-            if isinstance(move, ContinuousDraw)
-            and move in self.moves
-            and not block.mask & (self._integrated | self._jumping)
-        ]
         before, correlation = self.relaxation, (time - 1) / (time + 1)
         plain = (correlation + before) / (1 + before)
-        self.relaxation = min(plain, MOST_RELAXATION) if moves and plain > LEAST_RELAXATION else 0
-        for move in moves:
-            move.relaxation = self.relaxation
+        self.set_relaxation(min(plain, MOST_RELAXATION) if plain > LEAST_RELAXATION else 0)
         return abs(self.relaxation - before) > LEAST_RELAXATION
+
+    def set_relaxation(self, relaxation: float) -> None:
+        """Of the draws that take it. It stays 0 if there are none."""
+        self.relaxation = 0.0
+        for block, move in self._draws.items():
+            if isinstance(move, ContinuousDraw):
+                free = move in self.moves and not block.mask & (self._integrated | self._jumping)
+                move.relaxation = relaxation * free
+                self.relaxation = max(self.relaxation, move.relaxation)
 
     @property
     def adapts(self) -> bool:

@@ -90,3 +90,26 @@ def test_blocks_that_hold_each_other_back_are_relaxed_and_stay_right():
     (rate,) = chain.structure.graph.continuous
     rates = rate.read(chain.draws(chain.walkers, 60, np.random.default_rng(1)))
     assert (rates.mean(), rates.std()) == pytest.approx((0.4, 0.2), abs=0.005)
+
+
+@pytest.mark.parametrize(("flipped", "keeps_summing"), [(0.02, False), (0.45, True)])
+def test_draws_sum_the_discrete_elements_out_only_where_gibbs_creeps(flipped, keeps_summing):
+    """Each coin is reported wrongly with a known chance. The noisier, the slower is Gibbs."""
+    heads, tosses, rng = 470, 1000, np.random.default_rng(0)
+    with pm.Model():
+        rate = pm.Beta("rate", 2, 2, shape=9)
+        coins = pm.Bernoulli("coin", rate, shape=(tosses, 9))
+        reports = np.broadcast_to(np.arange(tosses)[:, None] < heads, (tosses, 9))
+        pm.Bernoulli("y", pm.math.switch(coins, 1 - flipped, flipped), observed=reports)
+        chain = chains.Chain(mb.plan().analysis()[1], 4, rng)
+    assert chain.kernel.sums_discrete
+    chain.try_gibbs_alone(rng)
+    assert chain.kernel.sums_discrete == keeps_summing
+
+    def log_density(rate):
+        chance = flipped + rate * (1 - 2 * flipped)
+        return stats.beta.logpdf(rate, 2, 2) + stats.binom.logpmf(heads, tosses, chance)
+
+    rates = chain.structure.graph.continuous[0].read(chain.draws(chain.walkers, 100, rng))
+    truth = on_grid(log_density, rate=between(0, 1))
+    assert_moments("rate", rates.mean(), rates.std(), truth, 0.07, 0.07)
