@@ -6,12 +6,16 @@ tan(step / 2) and not step / 2, which makes motion along flat directions exact a
 """
 
 from abc import abstractmethod
-from typing import Any
+from contextlib import nullcontext
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from pymc_mbml.algorithms.chain.approximation import Approximation
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
+from pymc_mbml.algorithms.chain.fused import fused
 from pymc_mbml.algorithms.chain.walkers import (
     Move,
     StepSize,
@@ -28,7 +32,11 @@ from pymc_mbml.expressions.operations import POWER, STEP, Operation
 from pymc_mbml.factors.part import Part, Weights, gradient, log_density, reading
 
 QUARTER_TURN = np.pi / 2
+BRIEF_SOLVES = 1e4, 3e8
+"""Costs of factorisations whose solves BLAS would share among threads, to no gain. On a busy
+machine each then waits for the other thread, which makes a path ten times as slow."""
 
+_libraries = cache(ThreadpoolController)  # finding them takes milliseconds
 
 WALLS = STEP.log_cdf, STEP.log_interval
 
@@ -46,16 +54,35 @@ def _jumps(node: Expression) -> bool:
     return not node.is_smooth
 
 
+def _squared_lengths(columns: Array) -> Array:
+    return np.einsum("ij,ij->j", columns, columns)
+
+
+class _Point(NamedTuple):
+    """Where the walkers are. `force` is the slope, by `white`, that the rotation leaves out."""
+
+    z: Array
+    density: Array
+    slope: Array
+    white: Array
+    force: Array
+
+
 class Hamiltonian(Move):
     """Subclasses give a frame: a centre, and a factorisation of the approximate precision."""
 
     description = "Hamiltonian Monte Carlo"
     turn, longest = QUARTER_TURN, 32
+    acceptance, overshoot = 0.75, 1.0
+    """A path of several steps may turn further, to make up for those that are refused."""
     stretch = 1.0  # how many turns a path may take, where the frame hides slow directions
 
     def __init__(self, coordinates: Coordinates, parts: list[Part]) -> None:
         self.coordinates, self.parts = coordinates, reading(parts, coordinates.mask)
-        self.step = StepSize(0.5, 0.75, QUARTER_TURN)
+        self.fused = fused(self.parts)
+        taken = set(self.fused.parts if self.fused else ())
+        self.unfused = [part for part in self.parts if part not in taken]
+        self.step = StepSize(0.5, self.acceptance, QUARTER_TURN)
         self.allow_for_jumps(True)
 
     def allow_for_jumps(self, allowing: bool) -> None:
@@ -64,11 +91,12 @@ class Hamiltonian(Move):
         maps = self.coordinates.maps
         smooth = [not allowing or is_smooth_in(self.parts, each.segment.bit) for each in maps]
         self.smooth = np.repeat(smooth, [each.size for each in maps])[:, None]
-        self.most_steps, self.step.target = (self.longest, 0.75) if all(smooth) else (1, 0.4)
+        self.most_steps = self.longest if all(smooth) else 1
+        self.step.target = self.acceptance if all(smooth) else 0.4
 
     @property
     def passes(self) -> float:  # type: ignore[override]
-        return 2 * self.stretch * min(np.ceil(self.turn / self.step.shared), self.most_steps) + 1
+        return 2 * self.stretch * self._path(self.step.shared)[0] + 1
 
     @abstractmethod
     def frame(self, walkers: Walkers) -> tuple[Array, Any]: ...
@@ -79,8 +107,9 @@ class Hamiltonian(Move):
     def terms(
         self, walkers: Walkers, features: Array, known: Values
     ) -> tuple[Array, list[Part], Weights]:
-        """The log density is a number plus some parts. The weights give its slope."""
-        return 0, self.parts, walkers.weights
+        """Beside the fused parts, the log density is a number plus some parts. The weights give
+        its slope."""
+        return 0, self.unfused, walkers.weights
 
     def record(self, z: Array, slope: Array) -> None:
         """Receives each state while tuning."""
@@ -88,51 +117,75 @@ class Hamiltonian(Move):
     def density(
         self, walkers: Walkers, features: Array, z: Array, value: bool = True
     ) -> tuple[Array, Array]:
-        """The log density at `z`, which is written to the features, and its slope."""
+        """The log density at `z`, if `value` is true, and its slope. `z` is written to the
+        features."""
         known: Values = {}
-        total = self.coordinates.write(features, z).sum(axis=0)
-        rest, parts, weights = self.terms(walkers, features, known)
+        jacobian, mask = self.coordinates.write(features, z), self.coordinates.mask
+        total, parts, weights = self.terms(walkers, features, known)
         if value:
-            total += rest + log_density(parts, features, weights, known)
-        slope = gradient(self.parts, features, weights, self.coordinates.mask, known)
+            total = (
+                total + np.einsum("ij->j", jacobian) + log_density(parts, features, weights, known)
+            )
+        slope = gradient(self.unfused, features, weights, mask, known)
+        if self.fused:
+            own, own_slope = self.fused(features, mask, value)
+            total, slope = total + own, np.add(slope, own_slope, out=slope)
         slope = self.coordinates.slope(features, slope)
         if not np.isfinite(slope.sum()):
             slope = np.where(np.isfinite(slope), slope, 0)
-        return np.where(total < np.inf, total, -np.inf), slope
+        return np.where(total < np.inf, total, -np.inf) if value else None, slope
+
+    def _path(self, step: float) -> tuple[int, float]:
+        """How many steps of about this size to take, and the most that they may turn in all."""
+        single = step >= 0.85 * self.turn or self.most_steps == 1
+        turn = self.turn if single else self.turn * self.overshoot
+        return int(min(np.ceil(0.85 * turn / step), self.most_steps)), turn
+
+    def _start(self, walkers: Walkers, features: Array, centre: Array, frame: Any) -> _Point:
+        last, last_frame = (self.alone and walkers.memo) or (None, None)
+        if last and last_frame is frame:
+            return last
+        z = self.coordinates.read(features)
+        density, slope = (last.density, last.slope) if last else self.density(walkers, features, z)
+        white = frame.whiten(z - centre)
+        return _Point(z, density, slope, white, frame.pull_back(slope) + white)
 
     def __call__(self, walkers: Walkers, rng: np.random.Generator) -> None:
-        features, (centre, factorisation) = walkers.features.copy(), self.frame(walkers)
-        z = self.coordinates.read(features)
-        density, slope = (self.alone and walkers.memo) or self.density(walkers, features, z)
-        step = self.step(walkers)
-        count = int(min(np.ceil(0.85 * self.turn / np.median(step)), self.most_steps))
-        step = np.minimum(step, self.turn / count) * rng.uniform(0.8, 1.1, density.shape)
+        features, (centre, frame) = walkers.features.copy(), self.frame(walkers)
+        start, step = self._start(walkers, features, centre, frame), self.step(walkers)
+        shape, (count, turn) = start.z.shape, self._path(np.median(step))
+        step = np.minimum(step, turn / count) * rng.uniform(0.8, 1.1, shape[1])
         count = int(np.ceil(count * rng.uniform(1, self.stretch)))
         if not walkers.tuning:
-            step = step * now_and_then_shorter(density.size, rng)
-        cos, sin, kick = np.cos(step), np.sin(step), np.tan(step / 2)
-        white, momentum = factorisation.whiten(z - centre), rng.standard_normal(z.shape)
-        energy = 0.5 * (momentum**2).sum(axis=0) - density
-        force = factorisation.pull_back(slope) + white
+            step = step * now_and_then_shorter(shape[1], rng)
+        # NumPy is slow to broadcast along a short last axis.
+        turning = np.stack([np.cos(step), np.sin(step), np.tan(step / 2)])
+        cos, sin, kick = np.repeat(turning[:, None], shape[0], axis=1)
+        centre, momentum = np.full(shape, centre), rng.standard_normal(shape)
+        energy = 0.5 * _squared_lengths(momentum) - start.density
+        white, push = start.white, kick * start.force
         for left in reversed(range(count)):
-            momentum += kick * force
+            momentum += push
             white, momentum = cos * white + sin * momentum, cos * momentum - sin * white
-            new_z = centre + factorisation.colour(white)
-            new_density, new_slope = self.density(walkers, features, new_z, value=not left)
-            force = factorisation.pull_back(new_slope) + white
-            momentum += kick * force
-        log_ratio = energy - 0.5 * (momentum**2).sum(axis=0) + new_density
+            z = centre + frame.colour(white)
+            density, slope = self.density(walkers, features, z, value=not left)
+            force = frame.pull_back(slope) + white
+            momentum += (push := kick * force)
+        log_ratio = energy - 0.5 * _squared_lengths(momentum) + density
         self.step.adapt(walkers, log_ratio)
-        accepted = accepts(log_ratio, rng) & factorisation.valid
-        np.copyto(walkers.features, features, where=accepted)
-        z, slope = np.where(accepted, new_z, z), np.where(accepted, new_slope, slope)
+        end = _Point(z, density, slope, white, force)
+        refused = np.flatnonzero(~(accepts(log_ratio, rng) & frame.valid))
+        for new, old in zip((features, *end), (walkers.features, *start), strict=True):
+            new[..., refused] = old[..., refused]
+        walkers.features[:] = features
         if self.alone:
-            walkers.memo = np.where(accepted, new_density, density), slope
+            walkers.memo = end, frame
         if walkers.tuning:
-            self.record(z, slope)
+            self.record(end.z, end.slope)
         if walkers.notes is not None and self.smooth.any():
-            pull = factorisation.colour(factorisation.pull_back(slope * self.smooth))
-            walkers.notes.slopes[self] = self.slopes(z, pull, walkers.features, factorisation)
+            whole = self.smooth.all()
+            pull = end.force - end.white if whole else frame.pull_back(end.slope * self.smooth)
+            walkers.notes.slopes[self] = self.slopes(z, frame.colour(pull), features, frame)
 
     def refit(self, walkers: Walkers, rng: np.random.Generator) -> None:
         self.step.settle()
@@ -141,10 +194,17 @@ class Hamiltonian(Move):
 class GuidedHamiltonian(Hamiltonian):
     """For a Gaussian block with sites, in the frame of its approximation."""
 
+    acceptance, overshoot = 0.85, 1.3
+
     def __init__(self, approximation: Approximation) -> None:
         super().__init__(Coordinates(approximation.block.variables), approximation.block.parts)
         self.approximation = approximation
         self._middle: Array = None
+
+    def __call__(self, walkers: Walkers, rng: np.random.Generator) -> None:
+        brief = BRIEF_SOLVES[0] < self.approximation.block.solver.cost < BRIEF_SOLVES[1]
+        with _libraries().limit(limits=1, user_api="blas") if brief else nullcontext():
+            super().__call__(walkers, rng)
 
     def frame(self, walkers: Walkers) -> tuple[Array, Any]:
         belief = self.approximation.belief(walkers.features, walkers.weights)

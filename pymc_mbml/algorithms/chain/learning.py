@@ -113,7 +113,7 @@ class SummedHamiltonian(LearningHamiltonian):
         super().__init__(Coordinates(structure.moving), structure.parts)
         self.structure, self.moving = structure, False
         self.step.shared = 1.2
-        self.ungated = [part for part in self.parts if not part.factor.scope]
+        self.ungated = [part for part in self.unfused if not part.factor.scope]
 
     def terms(
         self, walkers: Walkers, features: Array, known: Values
