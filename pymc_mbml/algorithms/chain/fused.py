@@ -4,6 +4,8 @@ A generalised linear model with a sparse design is a sum of terms `weight * f(ro
 general evaluator makes a dozen passes over arrays of all their rows, for every step of a path.
 """
 
+import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property, partial
 from typing import Any
@@ -24,6 +26,7 @@ WORTH_COMPILING = 3_000
 """Rows of tabulated functions, from which a chain repays the loading of Numba."""
 WORTH_A_THREAD = 400_000
 """Rows times walkers."""
+PAUSE = 16
 
 
 @cache
@@ -38,6 +41,25 @@ def _table(operation: Operation) -> Array:
     return np.c_[values[:-1], left, 3 * rise - 2 * left - right, left + right - 2 * rise]
 
 
+class _Pair:
+    """Runs two brief and equal jobs on two threads. On a busy machine that is slower than running
+    them in turn, so once it has not paid, the next `PAUSE` pairs keep to one thread."""
+
+    def __init__(self) -> None:
+        self.pause = 0
+
+    def __call__(self, first: Callable[[], Any], second: Callable[[], Any]) -> tuple[Any, Any]:
+        if self.pause > 0:
+            self.pause -= 1
+            return first(), second()
+        clock, own_time = time.perf_counter(), time.thread_time()
+        with ThreadPoolExecutor(1) as pool:
+            other, result = pool.submit(first), second()
+        if time.perf_counter() - clock > 2 * (time.thread_time() - own_time):
+            self.pause = PAUSE
+        return other.result(), result
+
+
 class _Term:
     """A weighted sum of one function of some rows, laid out for the kernel."""
 
@@ -46,7 +68,7 @@ class _Term:
 
         predictor = node.children[0]
         matrix, self.size = predictor.matrix, predictor.size
-        self.tiles = -(-self.size // TILE)
+        self.tiles, self._pair = -(-self.size // TILE), _Pair()
         self.arguments = (
             np.r_[matrix.indptr[:-1:TILE], matrix.nnz].astype(np.uint64),
             (row_numbers(matrix) % TILE).astype(np.uint8),
@@ -65,12 +87,13 @@ class _Term:
         if self.size * points[:, 0].size < WORTH_A_THREAD:
             return add_tiles(0, self.tiles, points, slopes, totals)
         half, others = self.tiles // 2, (np.zeros(slopes.shape), np.zeros(totals.shape))
-        with ThreadPoolExecutor(1) as pool:
-            first = pool.submit(add_tiles, 0, half, points, *others)
-            inside = add_tiles(half, self.tiles, points, slopes, totals)
+        inside = self._pair(
+            partial(add_tiles, 0, half, points, *others),
+            partial(add_tiles, half, self.tiles, points, slopes, totals),
+        )
         slopes += others[0]
         totals += others[1]
-        return first.result() and inside
+        return all(inside)
 
 
 def _is_plain(node: Expression) -> bool:

@@ -75,6 +75,17 @@ def test_halves_on_threads_and_predictors_beyond_the_table(far, monkeypatch):
     require_agreement(*comparisons("probit"), z)
 
 
+def test_threads_change_no_bit(monkeypatch):
+    monkeypatch.setattr(fused, "WORTH_A_THREAD", 0)
+    move, structure, _ = comparisons("logistic")
+    features, found = np.random.default_rng(1).normal(size=(SIZE, 4)), []
+    for pause in (0, 1):
+        for term in move.fused.terms:
+            term._pair.pause = pause
+        found.append(np.vstack(move.fused(features, structure.gaussian.mask, True)))
+    assert (found[0] == found[1]).all()
+
+
 def test_a_latent_scale_is_left_to_the_general_evaluator():
     rng = np.random.default_rng(0)
     group, y = rng.integers(SIZE, size=ROWS), rng.integers(2, size=ROWS)
