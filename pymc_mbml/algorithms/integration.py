@@ -180,13 +180,15 @@ class Integrand:
     def integral(self, nodes: Nodes, centre: Array) -> Integral:
         statistics, relevant = Statistics(self.structure, centre), nodes.shares > 1e-10
         z, shares = nodes.values[: self.coordinates.size, relevant], nodes.shares[relevant]
-        vector = np.zeros(statistics.size)
+        vector, mass = np.zeros(statistics.size), 0.0
         for chunk in self.chunks(shares.size):
             found, total = self.solve(z[:, chunk]), np.zeros((statistics.size, chunk.size))
             statistics.add(total, State(found.features, np.zeros((0, chunk.size))), Notes.of(found))
-            vector += total @ shares[chunk]
+            # Both sums round alike, so that a certain event gets a chance of exactly one.
+            vector += (total * shares[chunk]).sum(axis=1)
+            mass += shares[chunk].sum()
         log_evidence = nodes.log_total + self.structure.graph.log_volume
-        return Integral(statistics, vector / shares.sum(), log_evidence, self, nodes)
+        return Integral(statistics, vector / mass, log_evidence, self, nodes)
 
 
 def integrate(chain: Chain) -> Integral | None:
