@@ -135,15 +135,8 @@ class Factorised:
                 self._send(batch, weights, step)
         for batch in self.chains:
             self._send(batch, weights, 1.0)
-        if self.means is None:
-            return
-        mean = self.means.solved(self.natural[1] / self.natural[0], self._exact, weights)
-        if mean is not None:
+        if self.means and self.means.move(belief.mean[:, 0], self._exact, weights, step):
             self._counted = False
-            for batch in self.batches:
-                precisions = batch.messages.values[0].reshape(batch.elements.shape)
-                shifts = batch.shifts(precisions, mean.take(batch.elements))
-                batch.messages.move_shifts(shifts.ravel(), step)
 
     def solve_for_means(self) -> bool:
         """End each later update with a solve for all the means. False if that would add nothing."""

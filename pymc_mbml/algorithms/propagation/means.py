@@ -28,16 +28,20 @@ class Means:
         starts = np.r_[0, np.cumsum(lengths)]
         self.matrix = sparse.csr_array((data, columns, starts), (lengths.size, size))
         self.transposed, self.squares = self.matrix.T, with_data(self.matrix, data**2).T
+        self.pattern = with_data(self.matrix, np.ones(data.size)).T
         chains = [batch for batch in batches if isinstance(batch, Chains)]
         self.chains = max(chains, key=lambda batch: batch.rows.size, default=None)
 
-    def solved(self, mean: Array, exact: Array, weights: Weights) -> Array | None:
-        """Better means. `exact` has the precisions and shifts that come from no batch."""
-        rows = np.hstack([batch.on_predictors * batch.copies(weights) for batch in self.batches])
-        tightness, shift = rows[..., None]
+    def move(self, mean: Array, exact: Array, weights: Weights, step: float) -> bool:
+        """Change the messages' shifts so that they give better means than `mean`, if any are found.
+
+        `exact` has the precisions and shifts that come from no batch.
+        """
+        copies = np.concatenate([np.ones(b.rows.size) * b.copies(weights) for b in self.batches])
+        tightness, shift = (np.hstack([b.on_predictors for b in self.batches]) * copies)[..., None]
         diagonal = exact[0, :, None] + self.squares @ tightness
         if not diagonal.min() > 0:
-            return None
+            return False
 
         def times(vector: Array) -> Array:
             pulls = self.transposed @ (tightness * (self.matrix @ vector))
@@ -45,8 +49,18 @@ class Means:
 
         slope = exact[1, :, None] + self.transposed @ shift - times(mean[:, None])
         guess = self._preconditioner(diagonal)
-        step = conjugate_gradients(times, guess, slope, TOLERANCE, MOST_ITERATIONS)[0]
-        return mean + step[:, 0] if np.isfinite(step.sum()) else None
+        change = step * conjugate_gradients(times, guess, slope, TOLERANCE, MOST_ITERATIONS)[0]
+        if not (change.any() and np.isfinite(change.sum())):
+            return False
+        # The force that is left on an element is taken from its messages evenly. Otherwise it would
+        # push all elements at once, which overshoots where their columns are alike.
+        left = (slope - times(change))[:, 0] / np.maximum(self.pattern @ copies, 1e-300)
+        mean = mean + change[:, 0]
+        for batch in self.batches:
+            precisions = batch.messages.values[0].reshape(batch.elements.shape)
+            shifts = batch.shifts(precisions, mean.take(batch.elements)) - left.take(batch.elements)
+            batch.messages.move_shifts(shifts.ravel())
+        return True
 
     def _preconditioner(self, diagonal: Array) -> Callable[[Array], Array]:
         """Solves with the diagonal, and with the links of the longest chains."""

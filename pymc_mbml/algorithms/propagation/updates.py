@@ -25,9 +25,9 @@ class Damped:
         self._last_move = proposed
         return proposed
 
-    def move_shifts(self, proposed: Array, step: float) -> None:
+    def move_shifts(self, proposed: Array) -> None:
         """Add to the last move of Gaussian messages, without changing their precisions."""
-        change = step * (proposed - self.values[1])
+        change = proposed - self.values[1]
         self.values[1] += change
         self._last_move[1] += change
 
