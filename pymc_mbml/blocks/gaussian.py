@@ -11,6 +11,7 @@ from pymc_mbml import limits
 from pymc_mbml.arrays import Array, Sparse
 from pymc_mbml.blocks.conjugate import improper
 from pymc_mbml.expressions.evaluation import Values, add_gradient, evaluate
+from pymc_mbml.expressions.nodes import Affine
 from pymc_mbml.expressions.operations import LOG_SQRT_2PI
 from pymc_mbml.expressions.space import mask_of
 from pymc_mbml.factors.part import Weights, gradient, reading
@@ -56,6 +57,18 @@ class GaussianBlock:
         return slice(end - variable.segment.size, end)
 
     @cached_property
+    def bare_squares(self) -> list[Quadratic]:
+        """Those that are a whole part, and square a finite predictor that only this block moves."""
+        return [
+            quadratic
+            for quadratic in self.quadratics
+            if quadratic.whole
+            and isinstance(predictor := quadratic.predictor, Affine)
+            and not predictor.variables & ~self.mask
+            and np.isfinite(predictor.offset).all()
+        ]
+
+    @cached_property
     def positions(self) -> tuple[Array, Array]:
         pairs = [(np.zeros(0, int),) * 2] + [piece.jacobian.positions for piece in self.pieces]
         rows, columns = zip(*pairs, strict=True)
@@ -79,6 +92,11 @@ class GaussianBlock:
     ) -> "Belief":
         """The block given all else. The mean is one Newton step from its values in `features`."""
         known, values = {} if known is None else known, []
+        for square in self.bare_squares:
+            if square.part.factor.scope and square not in messages:
+                # The precision matrix needs these, and with them the slope is cheap.
+                precisions = square.row_precisions(features, weights, known)
+                messages = messages | {square: (precisions, 0.0)}
         for piece in self.pieces:
             if piece in messages:
                 gram = piece.jacobian.design.gram(messages[piece][0])

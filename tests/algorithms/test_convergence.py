@@ -6,7 +6,7 @@ import pytest
 
 import pymc_mbml as mb
 from models import trueskill
-from pymc_mbml.algorithms.propagation import acceleration, batches, factorised, leaps
+from pymc_mbml.algorithms.propagation import acceleration, batches, factorised, leaps, links
 
 
 def league():
@@ -41,7 +41,7 @@ def factorised_ep(model, tolerance=1e-4):
 
 def without_solves(monkeypatch):
     monkeypatch.setattr(factorised.Factorised, "solve_for_means", lambda self: False)
-    monkeypatch.setattr(batches, "_along_chains", lambda *links: None)
+    monkeypatch.setattr(batches, "_along_chains", lambda *_: None)
 
 
 def test_leaps_reach_the_same_fixed_point_in_fewer_sweeps(monkeypatch):
@@ -87,14 +87,14 @@ def test_factorised_messages_cross_whole_chains_at_once(time_first, start_sd):
         pm.Potential("start", pm.logp(pm.Normal.dist(0, start_sd), paths[:, 0]))
     pm.Potential("moves", pm.logp(pm.Normal.dist(0.95 * paths[:, :-1] + 0.1, sd), paths[:, 1:]))
     pm.Normal("y", paths[:, seen], 1, observed=y)
-    links, picks = (
+    moves, picks = (
         (np.eye(steps)[1:] - 0.95 * np.eye(steps)[:-1]) / sd[:, None],
         np.eye(steps)[seen],
     )
-    precision = links.T @ links + picks.T @ picks
+    precision = moves.T @ moves + picks.T @ picks
     precision[0, 0] += start_sd**-2
     covariance = np.linalg.inv(precision)
-    mean = (y @ picks + (0.1 / sd) @ links) @ covariance
+    mean = (y @ picks + (0.1 / sd) @ moves) @ covariance
     variance = np.tile(np.diag(covariance), (3, 1))
     posterior = factorised_ep(None)
     assert sweeps(posterior) <= 2
@@ -111,6 +111,30 @@ def test_factorised_means_are_exact_with_correlated_columns():
     ridge = np.linalg.solve(design.T @ design + np.eye(6), design.T @ y)
     assert sweeps(posterior) < 15
     assert posterior["weight"].mean() == pytest.approx(ridge, abs=1e-5)
+
+
+def test_factorised_counts_settle_with_many_correlated_columns():
+    rng = np.random.default_rng(0)
+    design, truth = rng.normal(size=(200, 30)) + 1, rng.normal(0, 0.2, 30)
+    counts = rng.poisson(np.exp(design @ (truth - truth.mean())))
+    pm.Poisson("y", pm.math.exp(design @ pm.Normal("weight", shape=30)), observed=counts)
+    posterior, mode = factorised_ep(None), np.zeros(30)
+    for _ in range(30):
+        rate = np.exp(design @ mode)
+        covariance = np.linalg.inv(design.T * rate @ design + np.eye(30))
+        mode += covariance @ (design.T @ (counts - rate) - mode)
+    assert posterior.converged and sweeps(posterior) < 30
+    assert abs((posterior["weight"].mean() - mode) / np.sqrt(np.diag(covariance))).max() < 0.2
+
+
+def test_narrow_indices_give_the_same_answer(monkeypatch):
+    model = overlapping_clusters()
+    wide = mb.infer(model, method="ep")
+    monkeypatch.setattr(links, "MANY_USES", 0)
+    narrow = mb.infer(model, method="ep")
+    assert narrow.contents.answer.loop.conjugate_sites[0].links.slot.dtype == np.int32
+    for name in "share", "mean", "tau":
+        assert np.array_equal(narrow[name].mean(), wide[name].mean())
 
 
 def overlapping_clusters():

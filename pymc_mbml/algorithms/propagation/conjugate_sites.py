@@ -44,9 +44,11 @@ class ConjugateSites:
         self.block, self.factor, self.family = block, part.factor, block.family
         self.width, self.units = block.columns.shape
         self.increments, self.links = increments, Links(part.factor, entries, units)
-        self.unit = units[self.links.leader]
+        self.unit = units.astype(self.links.index_type).take(self.links.leader)
         self.messages = Damped(np.zeros((self.width, self.unit.size)))
-        self._cavities: list[tuple[Array, Array]] = []  # from the last table, for the next update
+        # One array holds in turn a table's cavities, the proposals and the messages' last move.
+        self._work: Array = None
+        self._improper: list[Array] = []
 
     def total(self) -> Array:
         """What all the messages add to the block's parameters."""
@@ -86,10 +88,14 @@ class ConjugateSites:
         return family.from_matched_moments(mean + shift, variance) - cavity
 
     def add_to_table(self, table: Array, parameters: Array) -> None:
-        self._cavities = []
+        self._improper = []
+        if self._work is None:
+            self._work = np.empty_like(self.messages.values)
         for chunk in self.links.chunks():
-            self._cavities.append(found := self._cavity(parameters, chunk))
-            self.links.add_to(table, chunk.uses, self._log_masses(chunk, found[0]))
+            cavity, improper = self._cavity(parameters, chunk)
+            self._work[:, chunk.links] = cavity
+            self._improper.append(improper)
+            self.links.add_to(table, chunk.uses, self._log_masses(chunk, cavity))
 
     def start(self, probabilities: Array) -> None:
         """Begin from the variational messages."""
@@ -99,13 +105,20 @@ class ConjugateSites:
 
     def update(self, probabilities: Array, step: float) -> None:
         """`probabilities` are those that the last table led to."""
-        pieces, probabilities = [], probabilities.reshape(-1)
-        for chunk, (cavity, improper) in zip(self.links.chunks(), self._cavities, strict=True):
-            share = probabilities.take(self.links.slot[chunk.uses])
-            pieces.append(self._proposed(chunk, cavity, share))
+        probabilities = probabilities.reshape(-1)
+        for chunk, improper in zip(self.links.chunks(), self._improper, strict=True):
+            share, work = (
+                probabilities.take(self.links.slot[chunk.uses]),
+                self._work[:, chunk.links],
+            )
+            work[...] = self._proposed(chunk, np.ascontiguousarray(work), share)
             if improper is not None:
-                pieces[-1][:, improper] = np.nan
-        self.messages.move(np.concatenate(pieces, axis=1) if pieces[1:] else pieces[0], step)
+                work[:, improper] = np.nan
+        self.messages.move(self._work, step)
+
+    def release(self) -> None:
+        """Free what only another update would need."""
+        self._work, self.messages = None, Damped(self.messages.values)
 
     def divergence(self, parameters: Array) -> float:
         """The sum over links of the cavity's divergence from the marginal."""
@@ -133,7 +146,8 @@ class CountSites(ConjugateSites):
         for chunk in self.links.chunks():
             count = chunk.links.stop - chunk.links.start
             category = self.increments.take(self.links.item[chunk.uses])
-            places[chunk.links.start] = category * count + chunk.at_uses(np.arange(count))
+            own = category * count + chunk.at_uses(np.arange(count))
+            places[chunk.links.start] = own.astype(self.links.index_type, copy=False)
         return places
 
     def _log_masses(self, chunk: Chunk, cavity: Array) -> Array:

@@ -11,12 +11,14 @@ from pymc_mbml.graph import Factor
 
 CHUNK = 16_384
 """Links that are updated together, so that their arrays stay in the processor's cache."""
+MANY_USES = 2_000_000
+"""From here indices are held in half the memory, though that slows a sweep by a tenth."""
 
 
-def _expanded(kind_of: Array, factor: Factor) -> tuple[Array, Array, Array]:
+def _expanded(kind_of: Array, factor: Factor) -> tuple[Array, Array]:
     """Repeat things that are sorted by kind for each row of their kind.
 
-    Returns the row and the thing of each repeat, and the offset from a thing to its repeat by row.
+    Returns the row and the thing of each repeat.
     """
     count = np.bincount(kind_of, minlength=factor.kinds)
     per_row = count[factor.kind]
@@ -27,7 +29,7 @@ def _expanded(kind_of: Array, factor: Factor) -> tuple[Array, Array, Array]:
         )
     offset = (np.cumsum(per_row) - per_row) - (np.cumsum(count) - count)[factor.kind]
     row = np.repeat(np.arange(per_row.size), per_row)
-    return row, np.arange(row.size) - offset[row], offset
+    return row, np.arange(row.size) - offset[row]
 
 
 @dataclass
@@ -59,13 +61,16 @@ class Links:
         codes = kind * (int(units.max()) + 1) + units
         order = np.argsort(codes, kind="stable")
         starts = np.diff(codes[order], prepend=-1) != 0
-        row, place, _ = _expanded(kind[order], factor)
-        self.item = order[place]
-        self.slot = outcome[self.item] * factor.kind.size + row
+        row, place = _expanded(kind[order], factor)
+        self.size = factor.outcomes * factor.kind.size
+        narrow = row.size >= MANY_USES and max(self.size, units.max()) < 2**31
+        self.index_type = np.int32 if narrow else np.intp
+        self.item = order.astype(self.index_type).take(place)
+        self.slot = (outcome[order] * factor.kind.size).astype(self.index_type).take(place)
+        self.slot += row
         self.link, self.leader = None, self.item
         if not starts.all():
             self.link, self.leader = np.cumsum(starts[place]) - 1, self.item[starts[place]]
-        self.size = factor.outcomes * factor.kind.size
         self._chunks = [self._chunk(start) for start in range(0, self.leader.size, CHUNK)]
 
     def chunks(self) -> list[Chunk]:

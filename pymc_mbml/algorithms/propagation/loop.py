@@ -20,6 +20,7 @@ from pymc_mbml.blocks.conjugate import ConjugateBlock
 from pymc_mbml.blocks.structure import Structure
 from pymc_mbml.expressions.evaluation import Values, add_gradient, evaluate, prepare_gradient
 from pymc_mbml.factors.part import Part, Weights, gradient
+from pymc_mbml.factors.quadratic import Quadratic
 from pymc_mbml.graph import Factor, weighted_total
 
 MOST_RETREATS = 30
@@ -43,7 +44,8 @@ class Propagation:
             self.parts[part.factor].append(part)
         self.weights: Weights = dict(structure.fixed_weights)
         self.linked: set[ConjugateBlock] = set()
-        self._variances: dict[Any, Array] = {}
+        self._bare = {square.part for square in block.bare_squares} if block else set()
+        self._spreads: dict[Quadratic, Array] = {}
         self._known: Values = {}  # at the present features
         self._discrete_is_current = False
         self._fixed_tables: dict[Factor, Array] = {}
@@ -79,7 +81,7 @@ class Propagation:
     def _accept(self, belief: Any) -> bool:
         valid = bool(belief.valid.all())
         if valid or self.beliefs.gaussian is None:
-            self.beliefs.gaussian, self._variances = belief, {}
+            self.beliefs.gaussian, self._spreads = belief, {}
         if valid:
             self._write(belief.block, belief.mean)
         return valid
@@ -118,11 +120,19 @@ class Propagation:
     def _probabilities(self, factor: Factor) -> Array:
         return self.beliefs.discrete.outcome_probabilities(self.structure.scoped.index(factor))
 
-    def _predictor_variances(self, quadratic: Any) -> Array:
-        if quadratic not in self._variances:
+    def _by_precision(self, quadratic: Quadratic) -> Array:
+        """What multiplies a quadratic's precision in the expected log density.
+
+        For a bare square that is all of its part, and otherwise what the part lacks at the mean.
+        """
+        if quadratic not in self._spreads:
             belief, features = self.beliefs.gaussian, self.beliefs.features
-            self._variances[quadratic] = belief.predictor_variances(quadratic, features)
-        return self._variances[quadratic]
+            spread = belief.predictor_variances(quadratic, features)
+            if quadratic.part in self._bare:
+                spread += np.square(evaluate(quadratic.predictor, features, self._known))
+            spread *= -0.5
+            self._spreads[quadratic] = spread
+        return self._spreads[quadratic]
 
     def expected(self, factor: Factor, features: Array) -> Array:
         """The expected log density of each entry, less what the sites on its rows stand for."""
@@ -131,7 +141,7 @@ class Propagation:
         replaced = {q.part for squares in self.gated_squares for q in squares.quadratics}
         masses = {s.site.part: s.log_mass for s in getattr(self.side, "sites", [])}
         for part in self.parts[factor]:
-            if part not in replaced:
+            if part not in replaced and part not in self._bare:
                 values = (
                     masses[part]
                     if part in masses
@@ -141,14 +151,12 @@ class Propagation:
         for quadratic in self.side.block.quadratics if self.side else []:
             if quadratic.part.factor is factor and quadratic.part not in replaced:
                 precision = quadratic.precision
-                spread = evaluate(
-                    precision.expression, features, known
-                ) * self._predictor_variances(quadratic)
-                spread *= 0.5
+                values = evaluate(precision.expression, features, known)[:, 0]
+                values = values * self._by_precision(quadratic)[:, 0]
                 if precision.entries is None:
-                    table -= spread[:, 0]
+                    table += values
                 else:
-                    table -= np.bincount(precision.entries, spread[:, 0], table.size)
+                    table += np.bincount(precision.entries, values, table.size)
         return (table if table.min(initial=0) > IMPOSSIBLE else floored(table))[:, None]
 
     def tables(self) -> list[Array]:
@@ -281,13 +289,12 @@ class Propagation:
 
     def _variational_parameters(self, block: ConjugateBlock, parts: list[Part]) -> Array:
         features, known = self.beliefs.features, self._known
+        parts = [part for part in parts if part not in self._bare]
         slope = gradient(parts, features, self.weights, block.mask, known)
         for quadratic in self.side.block.quadratics if self.side else []:
             precision = quadratic.precision
             if precision.variables & block.mask:
-                spread = (
-                    -0.5 * precision.weights(self.weights) * self._predictor_variances(quadratic)
-                )
+                spread = precision.weights(self.weights) * self._by_precision(quadratic)
                 prepare_gradient(precision.expression, features, known, block.mask)
                 add_gradient(precision.expression, spread, known, block.mask, slope)
         return block.family.parameters(slope[block.columns])

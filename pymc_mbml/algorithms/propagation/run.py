@@ -74,6 +74,7 @@ def propagate(structure: Structure, settings: Settings, rng: np.random.Generator
         raise UnsupportedModelError(
             f'{algorithm} cannot run: {reason}. Use method="auto", or mb.sample.'
         )
+    _keep_freed_memory()
     with np.errstate(all="ignore"):
         loop = _started(structure, settings, rng)
         if settings.variational:
@@ -84,6 +85,16 @@ def propagate(structure: Structure, settings: Settings, rng: np.random.Generator
             loop.add_sites()
             (converged, iterations), bounds = _iterate(loop, settings), []
     return Propagated(loop, settings, converged, iterations, bounds)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Spare each sweep the page faults of fresh memory, which can double its time.
+
+    Linux's allocator hands freed memory back to the system once that passes twice the largest
+    block freed so far, counting blocks up to 32 MB. This one is never touched, so it costs nothing.
+    """
+    np.empty(30 * 2**20, np.uint8)
 
 
 def _started(structure: Structure, settings: Settings, rng: np.random.Generator) -> Propagation:
@@ -213,5 +224,7 @@ class Propagated(Solved):
             with np.errstate(all="ignore"):
                 loop.solve_discrete(checks=False)
             converged &= loop.beliefs.discrete.converged
+        for sites in loop.conjugate_sites:
+            sites.release()
         self.loop, self.converged, self.iterations = loop, bool(converged), iterations
         self.bounds = tuple(bounds)
