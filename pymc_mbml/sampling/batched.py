@@ -23,7 +23,7 @@ from pymc_mbml.algorithms.chain.walkers import Walkers
 from pymc_mbml.algorithms.drawing import SHORTEST_STRETCH, Piece
 from pymc_mbml.arrays import Array
 from pymc_mbml.blocks.structure import Structure
-from pymc_mbml.compat import InferenceData
+from pymc_mbml.compat import NUTPIE_BY_DEFAULT, InferenceData
 from pymc_mbml.errors import ImpossibleDataError, ImproperPosteriorError, UnsupportedModelError
 from pymc_mbml.planning import Plan, Share
 from pymc_mbml.sampling.direct import can_sample_directly, sample_directly
@@ -56,13 +56,15 @@ def share_for_walkers(plan: Plan, share: Share, draws: int, options: Options) ->
     moved = [variable for variable in structure.moving if variable.name in share.theirs]
     parents = {p.name for v in moved for p in outline.parents_of[outline.named[v.name]]}
     solver = structure.discrete_solver()
+    # A hierarchy may have a funnel. NUTS that the user has tuned for it needs long chains, and
+    # nutpie does as well as the walkers unless they have discrete elements to sum out.
+    leaves_hierarchies = "nuts" in options or (solver is None and NUTPIE_BY_DEFAULT)
     suits = (
         structure.cost <= SMALL_MODEL
         and sum(prod(variable.shape) for variable in moved) <= MOST_DIMENSIONS
         and all(part.differentiable for part in structure.parts)
         and (solver is None or solver.exact)
-        # A hierarchy may have a funnel, which is for long chains of carefully tuned NUTS.
-        and (parents.isdisjoint(share.theirs) or (solver is not None and "nuts" not in options))
+        and (parents.isdisjoint(share.theirs) or not leaves_hierarchies)
     )
     step = MessagePassing.for_share(plan, share)
     return whole if suits and set(assign_step_methods(plan.model, [step])[1]) == {pm.NUTS} else None

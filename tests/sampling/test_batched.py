@@ -9,6 +9,7 @@ import pytest
 from scipy import integrate, stats
 
 import pymc_mbml as mb
+from pymc_mbml.algorithms.chain.chain import Chain
 from pymc_mbml.sampling import batched, nuts
 
 QUICK = {"draws": 30, "chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}
@@ -61,6 +62,23 @@ def test_draws_are_right_and_carry_the_statistics_of_nuts(caplog):
     assert (statistics["n_steps"] >= 1).all() and np.unique(statistics["step_size"]).size == 1
     # The energy is the kinetic energy less the log density, at the very draw that was kept.
     assert (statistics["energy"] + statistics["lp"] > -1e-5).all()
+
+
+def test_components_are_redrawn_after_nuts_has_summed_them_out():
+    """NUTS is made to flip the curve, after which every point belongs to the other component."""
+
+    def flip(self, state):
+        state.features[level.segment.rows()] *= -1
+        return {}
+
+    with pm.Model() as model:
+        curve = pm.Normal("level") * np.ones(2)
+        pm.NormalMixture("seen", [0.5, 0.5], curve * [1, -1], 0.1, observed=np.ones(20))
+    structure, rng = mb.plan(model).analysis()[1], np.random.default_rng(0)
+    (level,), chain = structure.moving, Chain(structure, 8, rng)
+    batched._turn(chain, chain.walkers, type("Flip", (), {"move": flip})(), rng)
+    negative = level.read(chain.walkers.state) < 0
+    assert (chain.walkers.state.states == negative).all()
 
 
 def test_statistics_are_those_of_pymcs_loop():
