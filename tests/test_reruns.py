@@ -106,6 +106,24 @@ def readings(rng):
     return change
 
 
+def long_chain(rng):
+    data = pm.Data("data", np.zeros(12_000))
+    z = pm.Categorical("z", [0.2, 0.5, 0.3], shape=data.shape)
+    pm.Potential("moves", pm.Data("table", np.eye(3))[z[:-1], z[1:]])
+    pm.Normal("y", z, 1, observed=data)
+    values = rng.normal(1, 1, 12_001)
+
+    def change():
+        values[rng.integers(values.size)] = rng.normal(
+            1, 20
+        )  # a single reading, far from the start
+        readings = values[: 12_000 + (rng.random() < 0.05)].copy()
+        readings[-1] = rng.choice([readings[-1], np.nan], p=[0.95, 0.05])
+        return {"data": readings, "table": rng.choice([1, 1, 8]) * np.eye(3)}
+
+    return change
+
+
 def hidden_components(rng):
     weight = pt.as_tensor([[0.9, 0.1], [0.2, 0.8]])[pm.Bernoulli("kind", 0.5)]
     pm.Mixture("y", weight, pm.Poisson.dist([1, 4]), observed=pm.Data("data", [0, 1]))
@@ -186,6 +204,7 @@ SPELLINGS = [
     moving_wires,
     changing_supports,
     readings,
+    long_chain,
     hidden_components,
     checked_parameters,
     conjugate_and_gaussian,

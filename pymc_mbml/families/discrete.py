@@ -95,7 +95,14 @@ class Discrete(Message):
             variance = self.p[..., 0] * self.p[..., 1]
             variance *= (self.support[1] - self.support[0]) ** 2
             return variance
-        gaps = self.values - self._mean()[..., None]
+        mean = self._mean()
+        if mean.size > 100 * self.values.size:  # NumPy is slow along a short last axis
+            variance, term = np.zeros(mean.shape), np.empty(mean.shape)
+            for state, value in enumerate(self.values.tolist()):
+                np.square(np.subtract(mean, value, out=term), out=term)
+                variance += np.multiply(term, self.p[..., state], out=term)
+            return variance
+        gaps = self.values - mean[..., None]
         return np.einsum("...k,...k,...k->...", self.p, gaps, gaps)
 
     def _quantile(self, q: Array) -> Array:

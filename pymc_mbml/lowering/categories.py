@@ -9,7 +9,10 @@ from pymc_mbml.expressions import algebra, logic
 from pymc_mbml.expressions.evaluation import evaluate
 from pymc_mbml.expressions.nodes import Constant, Opaque
 from pymc_mbml.lowering import formulas, wiring
-from pymc_mbml.lowering.plate import Plate, Tensor, elementwise, settled
+from pymc_mbml.lowering.plate import LONG_POOL, Plate, Tensor, elementwise, settled
+
+SLACK = 2e-5
+"""How far from one probabilities may sum."""
 
 _LOGS: WeakKeyDictionary[Plate, Tensor] = WeakKeyDictionary()
 
@@ -25,6 +28,8 @@ def log_probabilities(p: Tensor) -> Tensor:
 
 def _checked_logs(p: Tensor) -> Tensor:
     logs = elementwise(algebra.log, p)
+    if _plainly_valid(p):
+        return logs
     signs = elementwise(lambda x: formulas.at_least(x, 0), p)
     valid = [] if _always(signs) else [wiring.fold(algebra.multiply, signs, (p.ndim - 1,))]
     if not isinstance(p, Plate) or not any(isinstance(node, Opaque) for node in p.pool.nodes):
@@ -32,9 +37,21 @@ def _checked_logs(p: Tensor) -> Tensor:
         if isinstance(p, Plate) and p.pool.variables:
             p = settled(replace(p, pool=Constant(evaluate(p.pool, p.pool.space.probe))))
         sums = wiring.total(p, (p.ndim - 1,))
-        valid.append(elementwise(lambda total: Constant(~(abs(total.offset - 1) > 2e-5)), sums))
+        valid.append(elementwise(lambda total: Constant(~(abs(total.offset - 1) > SLACK)), sums))
     failing = [wiring.part(ok, ..., None) for ok in valid if not _always(ok)]
     return elementwise(formulas.valid, logs, *failing) if failing else logs
+
+
+def _plainly_valid(p: Tensor) -> bool:
+    """Whether `p` is a short table of distributions, of which discrete elements pick one."""
+    if not (isinstance(p, Plate) and isinstance(p.pool, Constant)):
+        return False
+    if p.kind.shape[-1:] != p.shape[-1:] or p.kind.size * p.states > LONG_POOL:
+        return False
+    if any(port.shape[-1:] not in ((), (1,)) for port in p.ports):
+        return False
+    table = p.table()[p.kind]
+    return bool(table.min() >= 0 and abs(table.sum(axis=-2) - 1).max() <= SLACK)
 
 
 def _always(condition: Tensor) -> bool:

@@ -18,12 +18,13 @@ from pymc_mbml.solvers.discrete.cliques import SMALL_GRAPH, cliques_of
 from pymc_mbml.solvers.discrete.components import starts_of
 
 MOST_ELEMENTS = SMALL_GRAPH
-MOST_ROWS = 2_000
 MERGED_STATES = 128
-CLIQUE_COST = 2_000
-"""What the calls for one clique cost, in indices followed."""
-BASE_COST, FACTOR_COST = 200_000, 20_000
+CLIQUE_COST, ROW_COST = 2_000, 100
+"""What the calls for one clique cost, and reading one row, in indices followed."""
+BASE_COST, FACTOR_COST = 80_000, 20_000
 """What the general solver spends before any arithmetic, in all and on each factor."""
+FREE_LAYOUTS, SOLVES_PER_LAYOUT = 8, 8
+"""A layout is slower than a general solve, so links that keep moving get one only now and then."""
 ROOM = 400.0
 """How far, in logs, the mean weight of a state may lie below one. Within it no underflow tells."""
 
@@ -38,6 +39,7 @@ class Network:
     def __init__(self, sizes: Array) -> None:
         self.sizes, self.starts = sizes, starts_of(sizes).tolist()
         self.is_small = 0 < sizes.size <= MOST_ELEMENTS
+        self._solves = self._layouts = 0
         self._forget()
 
     def _forget(self) -> None:
@@ -48,7 +50,7 @@ class Network:
     def solve(self, factors: list[Factor]) -> tuple[Array, float] | None:
         """The probabilities of every element in turn, and the log normaliser.
 
-        None if the general solver must do it: the network is large, or the data all but impossible.
+        None where the general solver is quicker, and where the data are all but impossible.
         """
         if not (self.is_small and factors):
             return None
@@ -61,9 +63,13 @@ class Network:
                 factor.derived["network"] = table
             places.append(table[1])
             logs.append(table[2])
+        self._solves += 1
         if self._tree is None:
-            allowed = BASE_COST + FACTOR_COST * len(factors)
-            self._tree = _tree(self.sizes.tolist(), self._places, allowed)
+            if self._layouts >= FREE_LAYOUTS + self._solves / SOLVES_PER_LAYOUT:
+                return None
+            self._layouts += 1
+            costs = (FACTOR_COST - ROW_COST * factor.kind.size for factor in factors)
+            self._tree = _tree(self.sizes.tolist(), self._places, BASE_COST + sum(costs))
             if self._tree is None:
                 self.is_small = not is_new
                 self._forget()
@@ -74,7 +80,7 @@ class Network:
     def _table(self, factor: Factor) -> tuple[Any, Array, Array] | None:
         """The log density of each row in each state of its elements, and where that is added."""
         scope, rows = factor.scope, factor.kind.size
-        if rows > MOST_ROWS or (scope and rows * prod(scope.sizes) > BASE_COST):
+        if rows * (ROW_COST + prod(scope.sizes if scope else ())) > BASE_COST:
             self.is_small = False
         if not (self.is_small and isinstance(factor.expression, Constant)):
             return None

@@ -57,13 +57,16 @@ def test_weights_that_would_underflow_are_left_to_the_general_solver(monkeypatch
     assert network.Network(np.full(3, 2)).solve([equal, pulls]) is None
 
 
-def test_links_that_are_gone_are_dropped_before_the_tree_grows_too_large():
+def test_links_that_keep_moving_are_mostly_left_to_the_general_solver():
     rng, sizes = np.random.default_rng(0), np.full(24, 2)
     solver, logs = network.Network(sizes), np.log([4.0, 1, 1, 4])
-    for _ in range(12):
+    totals = []
+    for _ in range(60):
         order = rng.permutation(24)
-        chain = with_table(factor([order[:-1], order[1:]], [2, 2]), logs)
-        assert solver.solve([chain])[1] == pytest.approx(np.log(2) + 23 * np.log(5))
+        if found := solver.solve([with_table(factor([order[:-1], order[1:]], [2, 2]), logs)]):
+            totals.append(found[1])
+    assert 5 < len(totals) < 20  # all the links together would be far too many
+    assert totals == pytest.approx([np.log(2) + 23 * np.log(5)] * len(totals))
 
 
 def test_a_wide_network_is_refused():
