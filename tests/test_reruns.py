@@ -166,14 +166,17 @@ def change_data(model, changes, rng):
             model[name].set_value(values, borrow=True)
 
 
-def assert_alike(again, afresh):
-    assert (again.method, again.exact) == (afresh.method, afresh.exact)
-    assert again.log_evidence == pytest.approx(afresh.log_evidence, rel=1e-11, abs=1e-11)
-    for name in afresh:
-        assert again[name].shape == afresh[name].shape
-        for moment in "mean", "var":
-            expected = getattr(afresh[name], moment)()
-            assert getattr(again[name], moment)() == pytest.approx(expected, abs=1e-10)
+def reading(posterior):
+    moments = {name: np.array([each.mean(), each.var()]) for name, each in posterior.items()}
+    return (posterior.method, posterior.exact, list(posterior)), posterior.log_evidence, moments
+
+
+def assert_alike(posterior, expected):
+    kind, evidence, moments = reading(posterior)
+    assert kind == expected[0]
+    assert evidence == pytest.approx(expected[1], rel=1e-11, abs=1e-11)
+    for name, values in expected[2].items():
+        np.testing.assert_allclose(moments[name], values, rtol=0, atol=1e-10, strict=True)
 
 
 def follow_changes(spelling, seed, steps):
@@ -188,7 +191,7 @@ def follow_changes(spelling, seed, steps):
         if isinstance(afresh, Exception):
             assert str(again) == str(afresh)
         else:
-            pairs.append((again, pickle.loads(pickle.dumps(afresh))))
+            pairs.append((again, reading(afresh)))
             if rng.random() < 0.3:
                 assert_alike(*pairs[-1])
     assert len(pairs) > steps / 10
@@ -253,7 +256,7 @@ def test_an_old_rerun_gives_the_draws_and_messages_of_its_own_data():
     plan.infer()["agree"].mean()
     assert again.sample(50).posterior.equals(afresh.sample(50).posterior)
     assert str(again.messages) == str(afresh.messages)
-    assert_alike(pickle.loads(pickle.dumps(again)), afresh)
+    assert_alike(pickle.loads(pickle.dumps(again)), reading(afresh))
     with pytest.raises(ValueError, match="read-only"):
         again["x1"].probs[0] = 1
 

@@ -34,7 +34,7 @@ IN_LANES = range(1_024, 2**28)
 """Lengths that the compiled passes take."""
 
 Smoothing = tuple[Callable[[], Array], float] | None
-"""What gives the marginals, and the log normaliser. None if an element has no possible state."""
+"""What gives the marginals, and the log normaliser. None where the junction tree must."""
 
 
 class StationaryChain:
@@ -47,7 +47,7 @@ class StationaryChain:
         self._elements, self._wiring, self.moves = elements, wiring, moves
         self.states, self.largest = int(sizes[0]), int(sizes[0]) ** 2
         self.cost = float(wiring.count * self.states + 4 * sizes.size * self.largest)
-        self._smoothed = 0
+        self._smoothed, self.was_asked_for_more = 0, False
         self._is_reversed = bool(wiring.ports[wiring.spans[moves].start, 0])
         self._places: dict[int, Any] = {
             p: wiring.ports[span, 0] for p, span in wiring.spans.items() if p != moves
@@ -63,17 +63,22 @@ class StationaryChain:
         return tree
 
     def solve(self, plates: list[Plate], tables: list[Array], batch: int) -> Beliefs:
-        plain = batch == 1 and plates[self.moves].kinds == 1 and not is_by_row(tables[self.moves])
-        if plain and "tree" not in vars(self):
-            moves = tables[self.moves][plates[self.moves].scope.outcome_of[0], 0]
-            moves = moves.reshape(self.states, self.states)
-            if not is_impossible(moves).any() and np.ptp(moves) < WIDEST_MOVES:
-                repays = self._smoothed > INTERPRETED_STEPS and self.sizes.size in IN_LANES
-                self._smoothed += self.sizes.size * self.states
-                smooth = self._in_lanes if repays else self._by_products
-                if found := smooth(plates, tables, moves.T if self._is_reversed else moves):
-                    return Smoothed(self, plates, tables, *found)
-        return self.tree.solve(plates, tables, batch)
+        if batch > 1 or plates[self.moves].kinds > 1 or is_by_row(tables[self.moves]):
+            return self.tree.solve(plates, tables, batch)
+        expects_more, self.was_asked_for_more = self.was_asked_for_more, False
+        return Smoothed(
+            self, plates, tables, None if expects_more else self._smooth(plates, tables)
+        )
+
+    def _smooth(self, plates: list[Plate], tables: list[Array]) -> Smoothing:
+        moves = tables[self.moves][plates[self.moves].scope.outcome_of[0], 0]
+        moves = moves.reshape(self.states, self.states)
+        if is_impossible(moves).any() or not np.ptp(moves) < WIDEST_MOVES:
+            return None
+        repays = self._smoothed > INTERPRETED_STEPS and self.sizes.size in IN_LANES
+        self._smoothed += self.sizes.size * self.states
+        smooth = self._in_lanes if repays else self._by_products
+        return smooth(plates, tables, moves.T if self._is_reversed else moves)
 
     def _by_products(self, plates: list[Plate], tables: list[Array], moves: Array) -> Smoothing:
         logs = self._log_weights(plates, tables)
@@ -223,31 +228,35 @@ class _Products:
 
 
 class Smoothed:
+    """The junction tree gives whatever the smoothing does not."""
+
     converged = True
 
     def __init__(
-        self,
-        chain: StationaryChain,
-        plates: list[Plate],
-        tables: list[Array],
-        marginals: Callable[[], Array],
-        log_normaliser: float,
+        self, chain: StationaryChain, plates: list[Plate], tables: list[Array], found: Smoothing
     ) -> None:
-        self.chain, self.plates, self.tables = chain, plates, tables
-        self._marginals, self.log_normaliser = marginals, np.array([log_normaliser])
+        self.chain, self.plates, self.tables, self._found = chain, plates, tables, found
+
+    @property
+    def log_normaliser(self) -> Array:
+        return np.array([self._found[1]]) if self._found else self._calibrated.log_normaliser
 
     def marginals(self) -> Array:
-        return self._marginals()
+        return self._found[0]() if self._found else self._calibrated.marginals()
 
     @cached_property
     def _calibrated(self) -> Any:
         return self.chain.tree.solve(self.plates, self.tables, 1)
 
+    def _more(self) -> Any:
+        self.chain.was_asked_for_more = True  # so the next solve need not smooth as well
+        return self._calibrated
+
     def outcome_probabilities(self, plate: int) -> Array:
-        return self._calibrated.outcome_probabilities(plate)
+        return self._more().outcome_probabilities(plate)
 
     def counts(self, plate: int) -> Array:
-        return self._calibrated.counts(plate)
+        return self._more().counts(plate)
 
     def draw(self, rng: np.random.Generator, members: Array | None) -> Array:
-        return self._calibrated.draw(rng, members)
+        return self._more().draw(rng, members)

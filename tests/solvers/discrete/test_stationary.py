@@ -108,3 +108,14 @@ def test_a_step_with_no_possible_state_is_refused_on_a_rerun(fault, monkeypatch)
     pm.set_data({"logs": logs}, model=model)
     with pytest.raises(mb.ImpossibleDataError):
         plan.infer()
+
+
+def test_reruns_go_back_to_smoothing_after_draws():
+    model, plan, others = rerunnable_chain(np.eye(3), 400)
+    plan.infer().sample(2)
+    marginals, evidence = forward_backward(np.eye(3), model["logs"].get_value() + others)
+    for uses_tree in True, False:
+        posterior = plan.infer()
+        assert posterior["state"].probs == pytest.approx(marginals)
+        assert posterior.log_evidence == pytest.approx(evidence)
+        assert ("_calibrated" in vars(posterior.answer.solutions.discrete._beliefs(0))) == uses_tree
