@@ -62,6 +62,8 @@ def precision_of(sigma: E) -> E:
 def normal_with(x: E, mu: Operand, precision: E, constant: E) -> E:
     # Data come second, so that the predictor's matrix does not change with them.
     gap = subtract(x, mu) if x.variables else subtract(mu, x)
+    if isinstance(precision, Constant):  # which is often shorter than the gap
+        return add(multiply(scale(-0.5, precision), apply(SQUARE, gap)), constant)
     return add(scale(-0.5, multiply(precision, apply(SQUARE, gap))), constant)
 
 

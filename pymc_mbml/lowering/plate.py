@@ -22,8 +22,8 @@ LONG_POOL = 2**17
 """Entries from which it pays to look for repeats among them."""
 LONG_RUN = 1_000
 """Kinds for each state, from which a table is worked out state by state."""
-SLAB = 2**15
-"""Kinds that are worked on at once, so that they stay in the processor's cache."""
+SLAB = 2**17
+"""Kinds that are worked on at once, so that temporaries stay in the processor's cache."""
 
 
 class TooDeep(Exception):
@@ -333,11 +333,10 @@ def _plainly_reads_its_port(plate: Plate) -> bool:
     if len(plate.ports) > 1 or plate.states < 2 or pool.size < 10_000:
         return False
     if isinstance(pool, Constant):
-        values = plate.table()
-    elif pool in _PALETTES or not pool.smooth:
+        return bool((plate.table()[:, 0] != plate.table()[:, -1]).all())
+    if pool in _PALETTES or not pool.smooth:
         return False
-    else:
-        values = evaluate(pool, pool.space.probe).reshape(plate.kinds, -1)
+    values = evaluate(pool, pool.space.probe).reshape(plate.kinds, -1)
     return bool(((values[:, 0] < values[:, -1]) | (values[:, 0] > values[:, -1])).all())
 
 
