@@ -117,7 +117,10 @@ def drift_model(
             init_dist=pm.Normal.dist(SKILL_MEAN, SKILL_SD),
             dims=("player", "season"),
         )
-        gap = skill[first, season] - skill[second, season]
+        first_player = pm.Data("first", first, dims="game")
+        second_player = pm.Data("second", second, dims="game")
+        played_in = pm.Data("played_in", season, dims="game")
+        gap = skill[first_player, played_in] - skill[second_player, played_in]
         pm.Bernoulli("win", pm.math.invprobit(gap / GAP_SD), observed=first_won, dims="game")
     return model
 
