@@ -22,8 +22,9 @@ def pose_seasons(setup: Setup) -> Problem:
 
 def _appearances(data: dict[str, Any]) -> np.ndarray:
     """Each player and season in which they played, in order."""
-    sides = [np.column_stack([data[side], data["season"]]) for side in ("first", "second")]
-    return np.unique(np.concatenate(sides), axis=0)
+    played = np.zeros((data["players"], data["seasons"]), bool)
+    played[[data["first"], data["second"]], data["season"]] = True
+    return np.argwhere(played)
 
 
 def our_ratings(data: dict[str, Any]) -> Answer:
@@ -74,7 +75,8 @@ def peer_mixture(data: dict[str, Any]) -> Answer:
     value = nodes.Mixture(assignment, nodes.GaussianARD, mean, precision)
     value.observe(points)
     engine = VB(value, assignment, mean, precision, weight)
-    engine.update(repeat=1000, tol=1e-9, verbose=False)
+    # This stops 0.03 sd from the fixed point. At 1e-9 it would stop 0.1 sd away.
+    engine.update(repeat=1000, tol=1e-10, verbose=False)
     first, second = mean.get_moments()
     return Answer.of_moments(first, np.sqrt(second - first**2))
 
