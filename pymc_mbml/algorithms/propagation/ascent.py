@@ -37,7 +37,7 @@ def ascend(
         if last is not None:
             # In a geometric series this is the ratio of the changes still to come to the last. A
             # leap hides the slowest series for a while, so the largest recent ratio is used.
-            gains.append(norm(in_sds(position, last[0])) / norm(change - last[1]))
+            gains.append(float(norm(in_sds(position, last[0])) / norm(change - last[1])))
         if size < 1e-9 or (gains and size * np.clip(max(gains), 0.25, MOST_GAIN) < tolerance):
             return True, iteration, bounds
         bound = leaps.attempt(change, position, bounds[-1]) if 1 < iteration < sweeps else None
@@ -68,7 +68,7 @@ class _Leaps:
         if (weights := acceleration.weights()) is None:
             return None
         leap = acceleration.leap(weights, position)
-        ratio = norm(leap) / norm(change)
+        ratio = float(norm(leap) / norm(change))
         share = min(1, self.reach / ratio)
         # A blend that lies behind the sweeps is a point that they flee, so the leap flees it too.
         if leap @ change < 0:
