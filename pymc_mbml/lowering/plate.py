@@ -156,6 +156,10 @@ def _padded(array: Array, ndim: int) -> Array:
     return array if array.ndim == ndim else array.reshape((1,) * (ndim - array.ndim) + array.shape)
 
 
+def _zeros(count: int) -> Array:
+    return np.zeros(count, int) if count <= SHORT_POOL else np.broadcast_to(0, count)
+
+
 def _joint_ports(plates: list[Plate], ndim: int) -> tuple[list[Array], list[int], list[list[int]]]:
     ports: list[Array] = []
     sizes: list[int] = []
@@ -183,13 +187,13 @@ def _joint_kinds(plates: list[Plate], ndim: int) -> tuple[Array, int, list[Array
     for plate in plates:
         own = _padded(plate.kind, ndim)
         if plate.kinds == 1:
-            members.append(np.zeros(count, int))
+            members.append(_zeros(count))
             continue
         shape = np.broadcast_shapes(kind.shape, own.shape)
         size = prod(shape)
         if count == 1:
             kind, count = own, plate.kinds
-            members = [np.zeros(count, int)] * len(members) + [counting(count)]
+            members = [_zeros(count)] * len(members) + [counting(count)]
             continue
         if own is kind:
             old = new = np.arange(count)
