@@ -198,7 +198,8 @@ class _Tree:
         self.least_total = np.exp(sum(map(log, sizes)) - ROOM)
 
     def solve(self, tables: Array) -> tuple[Array, float] | None:
-        weights = np.bincount(self.table_targets, tables[self.table_sources], self.spans[-1].stop)
+        logs = tables[self.table_sources]
+        weights: Array = np.bincount(self.table_targets, logs, self.spans[-1].stop)
         tops = np.maximum.reduceat(weights, self.starts)
         weights -= tops.repeat(self.lengths)
         np.exp(weights, out=weights)
