@@ -6,12 +6,9 @@ tan(step / 2) and not step / 2, which makes motion along flat directions exact a
 """
 
 from abc import abstractmethod
-from contextlib import nullcontext
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from pymc_mbml.algorithms.chain.approximation import Approximation
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
@@ -32,12 +29,6 @@ from pymc_mbml.expressions.operations import POWER, STEP, Operation
 from pymc_mbml.factors.part import Part, Weights, gradient, log_density, reading
 
 QUARTER_TURN = np.pi / 2
-BRIEF_SOLVES = 1e4, 3e8
-"""Costs of factorisations whose solves BLAS would share among threads, to no gain. On a busy
-machine each then waits for the other thread, which makes a path ten times as slow."""
-
-_libraries = cache(ThreadpoolController)  # finding them takes milliseconds
-
 WALLS = STEP.log_cdf, STEP.log_interval
 
 
@@ -200,11 +191,6 @@ class GuidedHamiltonian(Hamiltonian):
         super().__init__(Coordinates(approximation.block.variables), approximation.block.parts)
         self.approximation = approximation
         self._middle: Array = None
-
-    def __call__(self, walkers: Walkers, rng: np.random.Generator) -> None:
-        brief = BRIEF_SOLVES[0] < self.approximation.block.solver.cost < BRIEF_SOLVES[1]
-        with _libraries().limit(limits=1, user_api="blas") if brief else nullcontext():
-            super().__call__(walkers, rng)
 
     def frame(self, walkers: Walkers) -> tuple[Array, Any]:
         belief = self.approximation.belief(walkers.features, walkers.weights)

@@ -1,6 +1,7 @@
 """Dense precision matrices: by LAPACK, or across the batch where they are many and small."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,11 @@ from scipy.linalg import blas, lapack
 
 from pymc_mbml.arrays import Array
 from pymc_mbml.solvers.gaussian.layout import Layout, Root
+from pymc_mbml.threads import one_blas_thread
+
+BRIEF_SIZES = range(32, 800)
+"""BLAS shares work on such matrices among threads, to little gain. On a busy machine each call then
+waits for the other thread, and takes ten times as long."""
 
 
 def dense_effort(size: Array) -> Array:
@@ -79,12 +85,16 @@ class _ByMember(Root):
     def __init__(self, squares: Array) -> None:
         self.lowers = []
         self.pivots = np.empty(squares.shape[1:])
-        for member in range(squares.shape[2]):
-            lower, failed_at = lapack.dpotrf(squares[:, :, member].T, lower=True)
+        with self._threads():
+            factors = [lapack.dpotrf(square, lower=True) for square in squares.T]
+        for member, (lower, failed_at) in enumerate(factors):
             self.lowers.append(lower)
             self.pivots[:, member] = lower.diagonal() ** 2
             if failed_at:
                 self.pivots[failed_at - 1 :, member] = 0.0
+
+    def _threads(self) -> AbstractContextManager[None]:
+        return one_blas_thread() if len(self.pivots) in BRIEF_SIZES else nullcontext()
 
     def times(self, vectors: Array) -> Array:
         return self._each(blas.dtrmv, blas.dtrmm, vectors, transposed=True)
@@ -96,7 +106,8 @@ class _ByMember(Root):
         return self._each(blas.dtrsv, blas.dtrsm, vectors, transposed=True)
 
     def inverse(self) -> Array:
-        inverses = [lapack.dpotri(lower, lower=True)[0].T.ravel() for lower in self.lowers]
+        with self._threads():
+            inverses = [lapack.dpotri(lower, lower=True)[0].T.ravel() for lower in self.lowers]
         return np.stack(inverses, axis=1)
 
     def _each(
@@ -108,6 +119,7 @@ class _ByMember(Root):
             if given.shape[1] == 1:
                 result[:, 0, member] = one(lower, given[:, 0], lower=True, trans=transposed)
             else:  # acting on the transpose from the right spares a change of memory order
-                solved = many(1.0, lower, given.T, side=1, lower=True, trans_a=not transposed)
+                with self._threads():
+                    solved = many(1.0, lower, given.T, side=1, lower=True, trans_a=not transposed)
                 result[:, :, member] = solved.T
         return result
