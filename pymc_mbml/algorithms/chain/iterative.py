@@ -4,14 +4,13 @@ Noise with the precision as its covariance is easy to make, one square at a time
 gives noise with the inverse as its covariance.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from pymc_mbml.algorithms.chain.walkers import Move, Walkers
 from pymc_mbml.arrays import Array
 from pymc_mbml.blocks.gaussian import GaussianBlock
 from pymc_mbml.errors import UnsupportedModelError, quoted
+from pymc_mbml.solvers.gaussian.iterative import conjugate_gradients
 
 TOLERANCE, MOST_ITERATIONS = 1e-9, 2000
 
@@ -19,26 +18,6 @@ TOLERANCE, MOST_ITERATIONS = 1e-9, 2000
 def is_sum_of_squares(block: GaussianBlock) -> bool:
     plain = all(q.whole and q.jacobian.scales is None for q in block.quadratics)
     return plain and not block.sites
-
-
-def conjugate_gradients(
-    times: Callable[[Array], Array], diagonal: Array, target: Array
-) -> Array | None:
-    """Solves for every column at once. None if that does not converge."""
-    solution, residual = np.zeros(target.shape), target.copy()
-    direction = residual / diagonal
-    size = first = np.einsum("ij,ij->j", residual, direction)
-    for _ in range(MOST_ITERATIONS):
-        if (size <= TOLERANCE**2 * first).all():
-            return solution
-        image = times(direction)
-        step = np.nan_to_num(size / np.einsum("ij,ij->j", direction, image))
-        solution += step * direction
-        residual -= step * image
-        scaled, previous = residual / diagonal, size
-        size = np.einsum("ij,ij->j", residual, scaled)
-        direction = scaled + np.nan_to_num(size / previous) * direction
-    return None
 
 
 class IterativeDraw(Move):
@@ -55,10 +34,14 @@ class IterativeDraw(Move):
         diagonal = sum(squares @ d for squares, d in zip(self.squares, precisions, strict=True))
 
         def solved(target: Array) -> Array:
-            found = conjugate_gradients(
-                lambda x: sum(m.T @ (d * (m @ x)) for m, d in rows), diagonal, target
+            found, converged = conjugate_gradients(
+                lambda x: sum(m.T @ (d * (m @ x)) for m, d in rows),
+                lambda x: x / diagonal,
+                target,
+                TOLERANCE,
+                MOST_ITERATIONS,
             )
-            if found is None:
+            if not converged:
                 raise UnsupportedModelError(
                     f"The Gaussian of {quoted([v.name for v in block.variables])} is too large to "
                     "factorise, and too nearly improper to solve by iteration. Use pm.sample."
