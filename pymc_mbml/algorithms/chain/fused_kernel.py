@@ -7,7 +7,7 @@ in the fastest cache between gathering the predictors and scattering their slope
 from typing import Any
 
 import numpy as np
-from llvmlite import ir  # type: ignore[import-untyped]
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
