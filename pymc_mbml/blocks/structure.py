@@ -14,10 +14,10 @@ from pymc_mbml.expressions.evaluation import Values, evaluate
 from pymc_mbml.expressions.nodes import Affine
 from pymc_mbml.expressions.space import mask_of
 from pymc_mbml.factors.linearity import curved, products
-from pymc_mbml.factors.part import Weights, parts_of
+from pymc_mbml.factors.part import Weights, log_density, parts_of, whole
 from pymc_mbml.factors.quadratic import squares_in
 from pymc_mbml.factors.reading import Reading, beyond_linear, read
-from pymc_mbml.graph import ContinuousVariable, Factor, FactorGraph
+from pymc_mbml.graph import ContinuousVariable, Factor, FactorGraph, State
 from pymc_mbml.solvers.conjugate import Family, family_of
 from pymc_mbml.solvers.discrete import discrete_solver
 
@@ -138,6 +138,13 @@ class Structure:
         solver = self.discrete_solver()
         counts = solver.counts_at(states) if solver else []
         return self.fixed_weights | dict(zip(self.scoped, counts, strict=True))
+
+    def log_density(self, state: State) -> Array:
+        """The graph's, but by counts of entries, which is quicker than row by row."""
+        if any(variable.hidden for variable in self.graph.discrete):
+            return self.graph.log_density(state)
+        parts = [whole(factor) for factor in self.graph.factors]
+        return log_density(parts, state.features, self.weights_at(state.states))
 
     def require_possible_constants(self) -> None:
         """Refuse at once data that no value of any variable can explain."""

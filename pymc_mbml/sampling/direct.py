@@ -102,7 +102,8 @@ def _fill(storage: Storage, share: Share, options: Options, draw_chains: Any) ->
             values = {
                 name: evaluator.batched(lowered.outline.named[name]) for name in storage.values
             }
-            storage.write(chain, draw, values, transforms.log_density(state, evaluator))
+            log_density = transforms.log_density(share.structure, state, evaluator)
+            storage.write(chain, draw, values, log_density)
             progress.advance(task, state.batch)
 
 

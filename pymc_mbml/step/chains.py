@@ -70,7 +70,9 @@ class WholeChain(Chain):
             evaluator = self.lowered.evaluator(state, self.rng)
             for each in transforms:
                 buffer[each.key][draw] = each.forward(evaluator)
-            log_densities[draw] = self.transforms.log_density(state, evaluator)
+            log_densities[draw] = self.transforms.log_density(
+                self.share.structure, state, evaluator
+            )
             if draw.max() == count - 1:
                 self.start = self._values(evaluator, draw.argmax())
         self.buffer, self.log_densities, self.position = buffer, log_densities.tolist(), 0

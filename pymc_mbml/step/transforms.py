@@ -6,6 +6,7 @@ import numpy as np
 from pymc.logprob.transforms import SimplexTransform
 
 from pymc_mbml.arrays import Array
+from pymc_mbml.blocks.structure import Structure
 from pymc_mbml.graph import State
 from pymc_mbml.lowering.evaluator import Batch, Evaluator, Symbol, typed
 from pymc_mbml.lowering.lowered import Lowered
@@ -89,7 +90,7 @@ class Transforms:
         self.of = {rv.name: Transform(rv, lowered) for rv in lowered.outline.free}
         self._densities: dict[tuple[str, ...], list[Symbol]] = {}
 
-    def log_density(self, state: State, evaluator: Evaluator) -> Array:
+    def log_density(self, structure: Structure, state: State, evaluator: Evaluator) -> Array:
         """PyMC's `lp`: the model's log density on the transformed space.
 
         Variables outside the graph count if the evaluator has drawn them. The others are
@@ -111,7 +112,7 @@ class Transforms:
         outside = set(self.lowered.forward_names)
         for density in self._densities_of(tuple(t.name for t in present if t.name in outside)):
             total += _totals(evaluator.batched(density))
-        return total + self.lowered.graph.log_density(state)
+        return total + structure.log_density(state)
 
     def _densities_of(self, names: tuple[str, ...]) -> list[Symbol]:
         if names and names not in self._densities:
