@@ -66,7 +66,8 @@ class DiscreteVariable:
 def sizes_of(variables: list[DiscreteVariable]) -> Array:
     """The number of states of each element."""
     counts = [prod(variable.shape) for variable in variables]
-    return np.repeat([variable.states for variable in variables], counts).astype(int, copy=False)
+    states = np.array([variable.states for variable in variables], int)
+    return np.full(counts, states[0]) if len(counts) == 1 else np.repeat(states, counts)
 
 
 @dataclass(eq=False)

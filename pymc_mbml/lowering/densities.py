@@ -4,6 +4,7 @@ Each plate has the variable's batch shape, followed by any axes that are to be s
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -113,11 +114,19 @@ def _is_fixed(symbol: Symbol) -> bool:
 
 
 def _normal_terms(value: Tensor, mu: Tensor, sigma: Tensor) -> Tensor:
-    # Functions of sigma alone are worked out before it is spread over the rows.
-    precision, constant = (
-        elementwise(f, sigma) for f in (formulas.precision_of, formulas.normal_constant)
-    )
-    return elementwise(formulas.normal_with, value, mu, precision, constant)
+    is_number = isinstance(sigma, np.ndarray) and sigma.size == 1
+    parts = _of_number(sigma.item(), sigma.shape) if is_number else _of_sigma(sigma)
+    return elementwise(formulas.normal_with, value, mu, *parts)
+
+
+def _of_sigma(sigma: Tensor) -> tuple[Tensor, Tensor]:
+    """Functions of sigma alone are worked out before it is spread over the rows."""
+    return elementwise(formulas.precision_of, sigma), elementwise(formulas.normal_constant, sigma)
+
+
+@lru_cache(maxsize=64)
+def _of_number(sigma: float, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    return _of_sigma(np.full(shape, sigma))
 
 
 def _normal(densities: Densities, rv: Symbol, value: Tensor) -> Terms:

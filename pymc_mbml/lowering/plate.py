@@ -22,8 +22,8 @@ LONG_POOL = 2**17
 """Entries from which it pays to look for repeats among them."""
 LONG_RUN = 1_000
 """Kinds for each state, from which a table is worked out state by state."""
-SLAB = 2**17
-"""Kinds that are worked on at once, so that temporaries stay in the processor's cache."""
+SLAB = 2**16
+"""Entries that are filled together, so that they stay in the processor's cache."""
 
 
 class TooDeep(Exception):
@@ -261,17 +261,18 @@ def _applied(function: Callable[..., Expression], readings: list[Reading]) -> Ex
 def _state_by_state(function: Callable[..., Any], readings: list[Reading]) -> Expression:
     """A long table, a column at a time, so that what is the same for all kinds stays one number."""
     kinds, states = len(readings[0][1]), len(readings[0][2])
-    table, columns = np.empty((kinds, states)), []
+    arguments = []
     for plate, members, own in readings:
         rows = plate.table()
         if plate.kinds > 1 and not is_counting(members, plate.kinds):
             rows = rows.take(members, axis=0)
-        columns.append([rows[:, state] for state in own])
-    for start in range(0, kinds, SLAB):
-        span = slice(start, start + SLAB)
-        for state, arguments in enumerate(zip(*columns, strict=True)):
-            pools = (Constant(each if each.size == 1 else each[span]) for each in arguments)
-            table[span, state] = function(*pools).offset
+        arguments.append([Constant(rows[:, state]) for state in own])
+    columns = [function(*pools).offset for pools in zip(*arguments, strict=True)]
+    table, step = np.empty((kinds, states)), max(SLAB // states, 256)
+    for start in range(0, kinds, step):
+        span = slice(start, start + step)
+        for state, column in enumerate(columns):
+            table[span, state] = column if column.size == 1 else column[span]
     return Constant(table)
 
 

@@ -23,8 +23,8 @@ TILE = 32
 """Places that are filled together, so that both the rows and the lanes stay in the cache."""
 AGREEMENT = 1e-13
 """Relative. No pass enlarges such a gap, so the marginals are off by at most their sum."""
-ROOM = 600.0
-"""How far, in logs, a running product may drift."""
+ROOM = 150.0
+"""How far, in logs, messages may drift before they are scaled back."""
 
 LEAVE, STORE, MULTIPLY = range(3)
 
@@ -72,8 +72,8 @@ class Lanes:
 
         def advance(messages: Array, first: int, stop: int, action: int) -> Array:
             step, table = (1, moves) if first <= stop else (-1, moves.T)
-            work = np.zeros((2 * states + 2, LANES))
-            work[:states], work[-2] = messages, 1
+            work = np.zeros((2 * states + 1, LANES))
+            work[:states] = messages
             span = first, stop, step, period
             _advance(weights, table.ravel(), work.ravel(), beliefs, action, *span, like)
             return work
@@ -145,22 +145,25 @@ def _advance(
 ) -> None:
     """Pass the messages at the head of `work` over some places.
 
-    After them it has room for their normalised products with the weights, for a running product of
-    the normalisers, and for its log. Beliefs may be set to the products, or multiplied by messages.
+    After them it has room for their products with the weights, and for the log of what those were
+    divided by. Beliefs may be set to the products, or multiplied by the messages.
     """
     states, waiting = len(like), 0
-    products, masses = states * LANES, 2 * states * LANES
+    products, log_masses = states * LANES, 2 * states * LANES
     for place in range(first, stop, step):
         own, belief = weights[place], beliefs[place]
-        for lane in range(LANES):
-            total = 0.0
-            for x in range(states):
-                total += work[x * LANES + lane] * own[x * LANES + lane]
-            share = 1 / total
-            for x in range(states):
-                slot = x * LANES + lane
-                work[products + slot] = work[slot] * own[slot] * share
-            work[masses + lane] *= total
+        for slot in range(products):
+            work[products + slot] = work[slot] * own[slot]
+        waiting += 1
+        if waiting == period or place + step == stop:
+            waiting = 0
+            for lane in range(LANES):
+                total = 0.0
+                for x in range(states):
+                    total += work[products + x * LANES + lane]
+                for x in range(states):
+                    work[products + x * LANES + lane] /= total
+                work[log_masses + lane] += math.log(total)
         if action == STORE:
             for slot in range(products):
                 belief[slot] = work[products + slot]
@@ -173,12 +176,6 @@ def _advance(
                 for x in range(states):
                     total += work[products + x * LANES + lane] * moves[x * states + y]
                 work[y * LANES + lane] = total
-        waiting += 1
-        if waiting == period or place + step == stop:
-            waiting = 0
-            for lane in range(LANES):
-                work[masses + LANES + lane] += math.log(work[masses + lane])
-                work[masses + lane] = 1
 
 
 @kernel
