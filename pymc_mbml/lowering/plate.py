@@ -261,14 +261,14 @@ def _applied(function: Callable[..., Expression], readings: list[Reading]) -> Ex
 def _state_by_state(function: Callable[..., Any], readings: list[Reading]) -> Expression:
     """A long table, a column at a time, so that what is the same for all kinds stays one number."""
     kinds, states = len(readings[0][1]), len(readings[0][2])
-    arguments = []
+    table, arguments = np.empty((kinds, states)), []  # before temporaries split the free space
     for plate, members, own in readings:
         rows = plate.table()
         if plate.kinds > 1 and not is_counting(members, plate.kinds):
             rows = rows.take(members, axis=0)
         arguments.append([Constant(rows[:, state]) for state in own])
     columns = [function(*pools).offset for pools in zip(*arguments, strict=True)]
-    table, step = np.empty((kinds, states)), max(SLAB // states, 256)
+    step = max(SLAB // states, 256)
     for start in range(0, kinds, step):
         span = slice(start, start + step)
         for state, column in enumerate(columns):
