@@ -271,9 +271,22 @@ class Evaluator:
         if self.batch is None:
             return widened(np.asarray(op.rng_fn(self.rng, *parameters, size)))
         arrays = [p.array if isinstance(p, Batch) else p[None] for p in parameters]
-        if op.name == "bernoulli":  # PyTensor's own imports scipy.stats, which is slow
-            return Batch(typed(self.rng.random((self.batch, *size)) < arrays[0], node.outputs[1]))
-        return Batch(typed(op.rng_fn(self.rng, *arrays, (self.batch, *size)), node.outputs[1]))
+        draw = QUICKER_DRAWS.get(op.name, op.rng_fn)
+        return Batch(typed(draw(self.rng, *arrays, (self.batch, *size)), node.outputs[1]))
+
+
+def _bernoulli(rng: np.random.Generator, p: Array, size: tuple[int, ...]) -> Array:
+    return rng.random(size) < p
+
+
+def _categorical(rng: np.random.Generator, p: Array, size: tuple[int, ...]) -> Array:
+    *earlier, total = np.moveaxis(p.cumsum(axis=-1), -1, 0)
+    target = (1 - rng.random(size)) * total
+    return sum((running < target for running in earlier), np.zeros(size, int))
+
+
+QUICKER_DRAWS = {"bernoulli": _bernoulli, "categorical": _categorical}
+"""PyTensor's own import scipy.stats, which is slow, or loop over the draws in Python."""
 
 
 def _vectorised(node: Node, arrays: list[Any], varies: list[bool]) -> Array | None:
