@@ -1,6 +1,7 @@
 """Array types and the few array routines that every layer needs."""
 
 import copy
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -127,3 +128,13 @@ def normalise(log_weights: Array) -> Array:
     total = log_weights.sum(axis=0)
     log_weights *= 1 / total
     return top + np.log(total)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Spare each sweep the page faults of fresh memory, which can double its time.
+
+    Linux's allocator hands freed memory back to the system once that passes twice the largest
+    block freed so far, counting blocks up to 32 MB. This one is never touched, so it costs nothing.
+    """
+    np.empty(30 * 2**20, np.uint8)

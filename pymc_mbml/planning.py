@@ -12,6 +12,7 @@ from pymc_mbml.algorithms.network import Rerun
 from pymc_mbml.algorithms.outline import block_lines, route
 from pymc_mbml.algorithms.propagation.run import Settings
 from pymc_mbml.answer import Answer
+from pymc_mbml.arrays import keep_freed_memory
 from pymc_mbml.blocks.sharing import left_to_pymc
 from pymc_mbml.blocks.structure import Structure
 from pymc_mbml.errors import UnsupportedModelError, quoted
@@ -43,6 +44,7 @@ class Plan:
     """
 
     def __init__(self, model: Any = None) -> None:
+        keep_freed_memory()
         self.model = pm.modelcontext(model)
         self._lowerings: dict[frozenset[str], Lowering] = {}
         self._structures: dict[frozenset[str], Structure] = {}

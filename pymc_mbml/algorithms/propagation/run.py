@@ -74,7 +74,6 @@ def propagate(structure: Structure, settings: Settings, rng: np.random.Generator
         raise UnsupportedModelError(
             f'{algorithm} cannot run: {reason}. Use method="auto", or mb.sample.'
         )
-    _keep_freed_memory()
     with np.errstate(all="ignore"):
         loop = _started(structure, settings, rng)
         if settings.variational:
@@ -88,15 +87,6 @@ def propagate(structure: Structure, settings: Settings, rng: np.random.Generator
 
 
 @cache
-def _keep_freed_memory() -> None:
-    """Spare each sweep the page faults of fresh memory, which can double its time.
-
-    Linux's allocator hands freed memory back to the system once that passes twice the largest
-    block freed so far, counting blocks up to 32 MB. This one is never touched, so it costs nothing.
-    """
-    np.empty(30 * 2**20, np.uint8)
-
-
 def _started(structure: Structure, settings: Settings, rng: np.random.Generator) -> Propagation:
     """The loop after as many variational sweeps as it needs to start well."""
 
