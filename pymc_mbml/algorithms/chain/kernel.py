@@ -37,7 +37,7 @@ ROWS_PER_DIMENSION = 100
 LONG_TIME, LONGEST_STRETCH = 15, 16
 POOR_STEP, GOOD_STEP = 0.08, 0.35
 """With the discrete elements summed out: a step not worth taking, and one that needs no Gibbs."""
-LEAST_RELAXATION, MOST_RELAXATION = 0.25, 0.9
+LEAST_RELAXATION, MOST_RELAXATION, LARGE_CHANGE = 0.15, 0.9, 0.25
 
 
 def dimensions(variables: list[ContinuousVariable]) -> int:
@@ -269,7 +269,7 @@ class Kernel:
         before, correlation = self.relaxation, (time - 1) / (time + 1)
         plain = (correlation + before) / (1 + before)
         self.set_relaxation(min(plain, MOST_RELAXATION) if plain > LEAST_RELAXATION else 0)
-        return abs(self.relaxation - before) > LEAST_RELAXATION
+        return abs(self.relaxation - before) > LARGE_CHANGE
 
     def set_relaxation(self, relaxation: float) -> None:
         """Of the draws that take it. It stays 0 if there are none."""
