@@ -11,7 +11,7 @@ import pymc_mbml as mb
 from comparisons.benchmarks.harness import Answer, Contender, Job, Problem, Race, Setup
 from models.time_series import EMISSION_SD, READING_SD
 
-RUNS = 5
+RUNS = 15
 STEP_SD, START_SD = 0.3, 5.0
 LEVELS = np.array([0.0, 1.5, 3.0, 4.5])
 START = np.full(4, 0.25)
