@@ -71,6 +71,8 @@ def stacked(tables: list[Array], axis: int = 0) -> Array:
 
 def summed_by_kind(plate: Plate, rows: Any, probabilities: Array) -> Array:
     """Add (outcomes, rows, batch) probabilities up into (entries, batch)."""
+    if plate.kinds == 1:
+        return np.einsum("orb->ob", probabilities)
     outcomes, _, batch = probabilities.shape
     width = outcomes * batch
     places = plate.kind[rows][:, None] * width + np.arange(width).reshape(outcomes, 1, batch)

@@ -1,15 +1,11 @@
-"""A long Markov chain with one table for all its moves, smoothed by matrix products.
+"""A Markov chain with one table for all its moves.
 
-The chain is cut into stretches, which advance side by side. A first pass multiplies out each
-stretch, and products of those give the messages at the cuts. This is as quick as the junction
-tree, and needs no compiled code, which takes far longer to load than a smoothing takes to run.
-A chain that is smoothed again and again repays that, and goes to the faster passes in `lanes`.
-The junction tree is built when anything more is asked for.
+With few states, `halving` is as quick as the junction tree and needs no compiled code, which takes
+far longer to load than most chains take to solve. A long chain that is smoothed again and again
+repays that, and goes to the faster passes in `lanes`. The junction tree takes whatever is left.
 """
 
-from collections.abc import Callable
 from functools import cached_property
-from math import isqrt
 from typing import Any
 
 import numpy as np
@@ -17,24 +13,29 @@ import numpy as np
 from pymc_mbml.arrays import Array, is_impossible
 from pymc_mbml.graph import Scope
 from pymc_mbml.solvers.discrete.components import compact
+from pymc_mbml.solvers.discrete.halving import Halved
 from pymc_mbml.solvers.discrete.junction_tree import JunctionTree, junction_tree
 from pymc_mbml.solvers.discrete.loops import INTERPRETED_STEPS
 from pymc_mbml.solvers.discrete.parts import Beliefs
-from pymc_mbml.solvers.discrete.plates import Plate, by_outcome, is_by_row
+from pymc_mbml.solvers.discrete.plates import (
+    Plate,
+    batch_of,
+    by_entry,
+    by_outcome,
+    is_by_row,
+    summed_by_kind,
+)
 from pymc_mbml.solvers.discrete.wiring import Wiring
 
-SHORTEST = 300
-MOST_STATES = 8
-"""The work grows with the cube of the states, and the junction tree's with the square."""
+SHORTEST = 8
+FEW_STATES, MOST_STATES = 5, 8
+"""The work of halving grows with the cube of the states, and the junction tree's with the square.
+Between these, halving is worth it only to smooth once."""
+MOST_LINK_ENTRIES = 10_000_000
 WIDEST_MOVES = 70.0
 """The range of the moves' logs. Within it, a state that underflows can never come to matter."""
-ROOM = 230.0
-"""How far, in logs, messages may drift before they are scaled back."""
 IN_LANES = range(1_024, 2**28)
 """Lengths that the compiled passes take."""
-
-Smoothing = tuple[Callable[[], Array], float] | None
-"""What gives the marginals, and the log normaliser. None where the junction tree must."""
 
 
 class StationaryChain:
@@ -63,30 +64,47 @@ class StationaryChain:
         return tree
 
     def solve(self, plates: list[Plate], tables: list[Array], batch: int) -> Beliefs:
-        if batch > 1 or plates[self.moves].kinds > 1 or is_by_row(tables[self.moves]):
-            return self.tree.solve(plates, tables, batch)
+        if batch > 1:
+            return self.solve_fully(plates, tables, batch)
         expects_more, self.was_asked_for_more = self.was_asked_for_more, False
         return Smoothed(
             self, plates, tables, None if expects_more else self._smooth(plates, tables)
         )
 
-    def _smooth(self, plates: list[Plate], tables: list[Array]) -> Smoothing:
-        moves = tables[self.moves][plates[self.moves].scope.outcome_of[0], 0]
-        moves = moves.reshape(self.states, self.states)
-        if is_impossible(moves).any() or not np.ptp(moves) < WIDEST_MOVES:
-            return None
-        repays = self._smoothed > INTERPRETED_STEPS and self.sizes.size in IN_LANES
-        self._smoothed += self.sizes.size * self.states
-        smooth = self._in_lanes if repays else self._by_products
-        return smooth(plates, tables, moves.T if self._is_reversed else moves)
+    def solve_fully(self, plates: list[Plate], tables: list[Array], batch: int) -> Beliefs:
+        """The method depends on the tables alone, so that a seed always gives the same draws."""
+        halved = self._halved(plates, tables, batch) if self.states <= FEW_STATES else None
+        return halved or self.tree.solve(plates, tables, batch)
 
-    def _by_products(self, plates: list[Plate], tables: list[Array], moves: Array) -> Smoothing:
-        logs = self._log_weights(plates, tables)
+    def _smooth(self, plates: list[Plate], tables: list[Array]) -> Any:
+        """What has the marginals and the log normaliser, where `solve_fully` would be slower."""
+        size = self.sizes.size
+        repays = self._smoothed > INTERPRETED_STEPS or size * self.largest > MOST_LINK_ENTRIES
+        self._smoothed += size * self.states
+        if repays and size in IN_LANES:
+            return self._in_lanes(plates, tables)
+        return self._halved(plates, tables, 1) if self.states > FEW_STATES else None
+
+    def _move_logs(self, plates: list[Plate], tables: list[Array]) -> Array | None:
+        """As (from, to, batch or 1). None unless they are the same throughout, and all possible."""
+        plate, table = plates[self.moves], tables[self.moves]
+        if plate.kinds > 1 or is_by_row(table):
+            return None
+        logs = table[plate.scope.outcome_of[0]]
+        if is_impossible(logs).any() or not np.ptp(logs, axis=0).max() < WIDEST_MOVES:
+            return None
+        logs = logs.reshape(self.states, self.states, -1)
+        return logs.swapaxes(0, 1) if self._is_reversed else logs
+
+    def _halved(self, plates: list[Plate], tables: list[Array], batch: int) -> "ByHalving | None":
+        moves = self._move_logs(plates, tables)
+        if moves is None or self.sizes.size * self.largest * batch > MOST_LINK_ENTRIES:
+            return None
+        logs = self._log_weights(plates, tables, batch)
         top = np.fmax.reduce(logs, axis=0)
         if is_impossible(top).any() or top.max() == np.inf:
             return None
-        products = _Products(moves, logs, top)
-        return products.marginals, products.log_normaliser
+        return ByHalving(self, plates, Halved(moves, logs, top))
 
     @cached_property
     def _lanes(self) -> Any:
@@ -95,7 +113,9 @@ class StationaryChain:
         places = {p: self._wiring.ports[self._wiring.spans[p], 0] for p in self._places}
         return Lanes(self.sizes.size, self.states, places)
 
-    def _in_lanes(self, plates: list[Plate], tables: list[Array], moves: Array) -> Smoothing:
+    def _in_lanes(self, plates: list[Plate], tables: list[Array]) -> "InLanes | None":
+        if (moves := self._move_logs(plates, tables)) is None:
+            return None
         common, varying = np.zeros(self.states), {}
         for number, places in self._places.items():
             plate, table = plates[number], tables[number]
@@ -108,33 +128,41 @@ class StationaryChain:
             else:
                 kind = np.arange(plate.scope.rows) if is_by_row(table) else plate.kind
                 varying[number] = values, np.ascontiguousarray(kind[self.rows[number]], np.intp)
-        found = self._lanes.smooth(moves, common, varying)
-        return found and (lambda: found[0], found[1])
+        found = self._lanes.smooth(moves[..., 0].copy(), common, varying)
+        return found and InLanes(*found)
 
-    def _log_weights(self, plates: list[Plate], tables: list[Array]) -> Array:
-        """What the rows that read one element give to it, as (states, elements)."""
-        logs = np.zeros((self.states, self.sizes.size))
+    def _log_weights(self, plates: list[Plate], tables: list[Array], batch: int) -> Array:
+        """What the rows that read one element give to it, as (states, elements, batch)."""
+        logs = np.zeros((self.states, self.sizes.size, batch))
         for number, places in self._places.items():
             plate, table, rows = plates[number], tables[number], self.rows[number]
-            values = by_outcome(plate, table)[plate.scope.outcome_of[0], :, 0]
+            values = by_outcome(plate, table)
             columns = rows if is_by_row(table) else plate.kind[rows] if plate.kinds > 1 else 0
-            for total, own in zip(logs, values, strict=True):
+            for total, outcome in zip(logs, plate.scope.outcome_of[0], strict=True):
                 if isinstance(places, slice):
-                    total[places] += own[columns]
+                    total[places] += values[outcome][columns]
                 else:
-                    np.add.at(total, places, own[columns])
+                    np.add.at(total, places, values[outcome][columns])
         return logs
+
+    def joint_chances(self, halved: Halved, plate: int) -> Array:
+        """Of what each of a plate's rows reads, as (joint states, rows, batch)."""
+        if plate != self.moves:
+            return halved.chances[:, self._places[plate]]
+        pairs = halved.pair_chances()
+        return (pairs.swapaxes(0, 1) if self._is_reversed else pairs).reshape(-1, *pairs.shape[2:])
 
     def sweep(
         self, plates: list[Plate], tables: list[Array], states: Array, rng: np.random.Generator
     ) -> Array:
-        return self.tree.sweep(plates, tables, states, rng)
+        batch = batch_of([tables[p] for p in self.rows])
+        return self.solve_fully(plates, tables, batch).draw(rng, np.arange(states.shape[1]) % batch)
 
 
 def stationary_chain(
     elements: Array, sizes: Array, wiring: Wiring, scopes: list[Scope]
 ) -> StationaryChain | None:
-    """None unless the elements, in their own order, are a long chain."""
+    """None unless the elements, in their own order, are a chain."""
     if sizes.size <= SHORTEST or not 1 < sizes.min() == sizes.max() <= MOST_STATES:
         return None
     joining = [plate for plate in wiring.rows if len(scopes[plate].sizes) > 1]
@@ -149,108 +177,65 @@ def stationary_chain(
     return None
 
 
-def _running_products(matrices: Array) -> Array:
-    """The product of each matrix with all those before it, up to scale, by doubling."""
-    products, gap = matrices / matrices.sum(axis=(1, 2), keepdims=True), 1
-    while gap < len(products):
-        longer = products[:-gap] @ products[gap:]
-        np.divide(longer, np.einsum("bij->b", longer)[:, None, None], out=products[gap:])
-        gap *= 2
-    return products
+class ByHalving:
+    converged = True
 
-
-class _Products:
-    """Arrays over the elements are (place in a stretch, states, stretches)."""
-
-    def __init__(self, moves: Array, logs: Array, top: Array) -> None:
-        states, self.size = logs.shape
-        length = isqrt(self.size // 4)
-        count, self.end = -(-self.size // length), (self.size - 1) % length
-        self.moves = np.exp(moves - moves.max())
-        self.period = int(ROOM / (np.ptp(moves) + np.log(states)))
-        logs -= top
-        np.exp(np.fmax(logs, -746.0, out=logs), out=logs)
-        self.weights, whole = np.ones((length, states, count)), (count - 1) * length
-        self.weights[..., :-1] = logs[:, :whole].reshape(states, -1, length).transpose(2, 0, 1)
-        self.weights[: self.end + 1, :, -1] = logs[:, whole:].T
-        self.stretches = self._stretches()
-        self.forward, log_mass = self._forward()
-        self.log_normaliser = float(log_mass + top.sum() + (self.size - 1) * moves.max())
-
-    def _stretches(self) -> Array:
-        """The weight from each state before a stretch to each at its end, as (stretches, i, j)."""
-        _, states, count = self.weights.shape
-        product = np.repeat(self.moves.T[..., None], count, axis=2)
-        product[..., 0] = 1  # no move leads to the first element
-        for place, weights in enumerate(self.weights):
-            if place:
-                product = (self.moves.T @ product.reshape(states, -1)).reshape(product.shape)
-            product *= weights[:, None]
-            if place % self.period == 0:
-                product /= product.sum(axis=(0, 1))
-            if place == self.end:
-                last = product[..., -1].copy()
-        product[..., -1] = last
-        return product.T.copy()
-
-    def _forward(self) -> tuple[Array, float]:
-        """Each element's weights given those before it, up to scale, and the log of the total."""
-        forward, log_masses = np.empty_like(self.weights), np.zeros(len(self.stretches))
-        before = np.roll(_running_products(self.stretches)[:, 0].T, 1, axis=1)
-        before /= before.sum(axis=0)
-        for place, (message, weights) in enumerate(zip(forward, self.weights, strict=True)):
-            np.matmul(self.moves.T, before, out=message)
-            if place == 0:
-                message[:, 0] = 1
-            message *= weights
-            if place % self.period == 0 or place in (self.end, len(forward) - 1):
-                total = message.sum(axis=0)
-                message /= total
-                within = slice(None if place <= self.end else -1)
-                log_masses[within] += np.log(total[within])
-            before = message
-        return forward, float(log_masses.sum())
+    def __init__(self, chain: StationaryChain, plates: list[Plate], halved: Halved) -> None:
+        self.chain, self.plates, self.halved = chain, plates, halved
+        self.log_normaliser = halved.log_normaliser
 
     def marginals(self) -> Array:
-        onward = _running_products(self.stretches[::-1].swapaxes(1, 2).copy()).sum(axis=1)[::-1]
-        after, (length, states, count) = np.roll(onward.T, -1, axis=1), self.forward.shape
-        result = np.empty((count, length, states))
-        for place in reversed(range(length)):
-            if place == self.end:
-                after[:, -1] = 1
-            if place % self.period == 0:
-                after /= after.sum(axis=0)
-            joint = self.forward[place] * after
-            joint /= joint.sum(axis=0)
-            result[:, place] = joint.T
-            after = self.moves @ (after * self.weights[place])
-        return result.reshape(-1, 1)[: self.size * states]
+        return by_entry(self.halved.chances)
+
+    def outcome_probabilities(self, plate: int) -> Array:
+        scope, chances = self.plates[plate].scope, self.chain.joint_chances(self.halved, plate)
+        if np.array_equal(scope.outcome_of[0], np.arange(scope.outcomes)):
+            return chances
+        return np.tensordot(
+            1.0 * (np.arange(scope.outcomes)[:, None] == scope.outcome_of), chances, 1
+        )
+
+    def counts(self, plate: int) -> Array:
+        chances = self.outcome_probabilities(plate)
+        return summed_by_kind(self.plates[plate], self.chain.rows[plate], chances)
+
+    def draw(self, rng: np.random.Generator, members: Array | None) -> Array:
+        everyone = np.arange(self.log_normaliser.size)
+        return self.halved.draw(rng, everyone if members is None else members)
+
+
+class InLanes:
+    def __init__(self, marginals: Array, log_normaliser: float) -> None:
+        self._marginals, self.log_normaliser = marginals, np.array([log_normaliser])
+
+    def marginals(self) -> Array:
+        return self._marginals
 
 
 class Smoothed:
-    """The junction tree gives whatever the smoothing does not."""
+    """A full solution gives whatever the smoothing does not."""
 
     converged = True
 
     def __init__(
-        self, chain: StationaryChain, plates: list[Plate], tables: list[Array], found: Smoothing
+        self, chain: StationaryChain, plates: list[Plate], tables: list[Array], smoothing: Any
     ) -> None:
-        self.chain, self.plates, self.tables, self._found = chain, plates, tables, found
+        self.chain, self.plates, self.tables, self._smoothing = chain, plates, tables, smoothing
 
     @property
     def log_normaliser(self) -> Array:
-        return np.array([self._found[1]]) if self._found else self._calibrated.log_normaliser
+        return (self._smoothing or self._full).log_normaliser
 
     def marginals(self) -> Array:
-        return self._found[0]() if self._found else self._calibrated.marginals()
+        return (self._smoothing or self._full).marginals()
 
     @cached_property
-    def _calibrated(self) -> Any:
-        return self.chain.tree.solve(self.plates, self.tables, 1)
+    def _full(self) -> Beliefs:
+        return self.chain.solve_fully(self.plates, self.tables, 1)
 
-    def _more(self) -> Any:
+    def _more(self) -> Beliefs:
         self.chain.was_asked_for_more = True  # so the next solve need not smooth as well
-        return self._calibrated
+        return self._full
 
     def outcome_probabilities(self, plate: int) -> Array:
         return self._more().outcome_probabilities(plate)

@@ -110,12 +110,70 @@ def test_a_step_with_no_possible_state_is_refused_on_a_rerun(fault, monkeypatch)
         plan.infer()
 
 
-def test_reruns_go_back_to_smoothing_after_draws():
-    model, plan, others = rerunnable_chain(np.eye(3), 400)
-    plan.infer().sample(2)
+def test_reruns_go_back_to_lanes_after_draws_and_repeat_those(monkeypatch):
+    monkeypatch.setattr(stationary, "INTERPRETED_STEPS", 0)
+    model, plan, others = rerunnable_chain(np.eye(3), 1030)
+    first = mb.infer(model).sample(2).posterior["state"]
+    assert plan.infer().sample(2).posterior["state"].equals(first)
     marginals, evidence = forward_backward(np.eye(3), model["logs"].get_value() + others)
-    for uses_tree in True, False:
+    for in_lanes in False, True:
         posterior = plan.infer()
         assert posterior["state"].probs == pytest.approx(marginals)
         assert posterior.log_evidence == pytest.approx(evidence)
-        assert ("_calibrated" in vars(posterior.answer.solutions.discrete._beliefs(0))) == uses_tree
+        assert ("_full" not in vars(posterior.answer.solutions.discrete._beliefs(0))) == in_lanes
+
+
+def batch_of_chains(states, steps, reverse, batch):
+    """The chain's solver, its plates, and random tables. Moves tell only staying from leaving if
+    they are reversed, so that several joint states share an outcome."""
+    with pm.Model():
+        state = pm.DiscreteUniform("state", 0, states - 1, shape=steps)
+        ends = (state[1:], state[:-1]) if reverse else (state[:-1], state[1:])
+        moves = np.triu(np.ones((states, states))) if reverse else np.arange(states**2.0)
+        pm.Potential("moves", pt.as_tensor(moves.reshape(states, states))[ends])
+        each = np.arange(steps * states * 1.0).reshape(steps, states) ** 2
+        pm.Potential("each", pt.as_tensor(each)[np.arange(steps), state])
+        pm.Potential("some", pt.arange(states)[state[[4, 0, 4]]] / 2)
+        solver = mb.plan().analysis()[1].discrete_solver()
+    rng, plates = np.random.default_rng(steps), solver.bundles.plates
+    tables = [2 * rng.normal(size=(plate.entry_count, batch)) for plate in plates]
+    return *solver.parts, plates, tables
+
+
+@pytest.mark.parametrize(
+    ("states", "steps", "reverse", "batch"), [(2, 64, False, 3), (3, 23, True, 2), (5, 9, False, 1)]
+)
+def test_halving_matches_the_junction_tree(states, steps, reverse, batch):
+    chain, plates, tables = batch_of_chains(states, steps, reverse, batch)
+    halved, tree = (solve(plates, tables, batch) for solve in (chain.solve_fully, chain.tree.solve))
+    assert isinstance(halved, stationary.ByHalving)
+    assert halved.log_normaliser == pytest.approx(tree.log_normaliser)
+    assert halved.marginals() == pytest.approx(tree.marginals())
+    for plate in chain.rows:
+        assert halved.counts(plate) == pytest.approx(tree.counts(plate))
+        chances = tree.outcome_probabilities(plate)
+        assert halved.outcome_probabilities(plate) == pytest.approx(chances)
+
+    count, scope = 20_000, plates[chain.moves].scope
+    drawn = halved.draw(np.random.default_rng(0), np.full(count, batch - 1))
+    shares = (scope.outcome(drawn) == np.arange(scope.outcomes)[:, None, None]).mean(axis=2)
+    assert shares == pytest.approx(tree.outcome_probabilities(chain.moves)[..., -1], abs=0.015)
+
+
+def test_batch_with_an_impossible_move_goes_to_the_junction_tree():
+    chain, plates, tables = batch_of_chains(3, 20, False, 2)
+    tables[chain.moves][1, 1] = -np.inf
+    assert not isinstance(chain.solve(plates, tables, 2), stationary.ByHalving)
+
+
+def test_long_chain_of_many_states_matches_forward_backward():
+    rng = np.random.default_rng(0)
+    moves, logs = rng.normal(size=(7, 7)), 3 * rng.normal(size=(101, 7))
+    with pm.Model():
+        state = pm.DiscreteUniform("state", 0, 6, shape=101)
+        pm.Potential("moves", pt.as_tensor(moves)[state[:-1], state[1:]])
+        pm.Potential("each", pt.as_tensor(logs)[np.arange(101), state])
+        posterior = mb.infer()
+    marginals, evidence = forward_backward(moves, logs - np.log(7))
+    assert posterior["state"].probs == pytest.approx(marginals)
+    assert posterior.log_evidence == pytest.approx(evidence)
