@@ -132,6 +132,7 @@ class Chain:
             learning = window < 8 and any(move.is_learning for move in self.kernel.moves)
             changed = self.kernel.hasten(self.time, self.slowest)
             changed |= settled and window > 1 and self.kernel.relax(self.time)
+            self.walkers.memo = None  # a move that now runs alone may not have done so just before
             budget = np.clip(MOST_WORK / self.kernel.effort(kept.size), LEAST_BUDGET, MOST_SWEEPS)
             hopeless = (window > 7 and (impossible.all() or apart > 3)) or _runs_away(spreads)
             spent = done + length > max(min(budget, self._most_sweeps), least_sweeps + length)

@@ -103,6 +103,7 @@ def test_draws_sum_the_discrete_elements_out_only_where_gibbs_creeps(flipped, ke
         pm.Bernoulli("y", pm.math.switch(coins, 1 - flipped, flipped), observed=reports)
         chain = chains.Chain(mb.plan().analysis()[1], 4, rng)
     assert chain.kernel.sums_discrete
+    assert chain.walkers.memo is None  # one from before a change of moves would be stale
     chain.try_gibbs_alone(rng)
     assert chain.kernel.sums_discrete == keeps_summing
 
