@@ -34,7 +34,7 @@ FEW = 8
 SMALL_MODEL = 30_000
 ROWS_PER_DIMENSION = 100
 """From here on, the posterior of gated variables is taken to be nearly Gaussian."""
-LONG_TIME, LONGEST_STRETCH = 15, 16
+QUICK_TIME, LONG_TIME, LONGEST_STRETCH = 4, 15, 16
 POOR_STEP, GOOD_STEP = 0.08, 0.35
 """With the discrete elements summed out: a step not worth taking, and one that needs no Gibbs."""
 LEAST_RELAXATION, MOST_RELAXATION, LARGE_CHANGE = 0.15, 0.9, 0.25
@@ -81,7 +81,7 @@ class Kernel:
             self._draws[gaussian] = FactorisedHamiltonian(gaussian, guide.natural)
         self._jumping = 0  # the variables that a marginal Metropolis move takes care of
         self._summed: SummedHamiltonian | None = None
-        self._tried_elementwise = False
+        self._tried_elementwise = self._gibbs_is_quick = False
         self._integrated = 0  # the variables that some move integrates out, and so leaves stale
         self.relaxation = 0.0
         self.jump = jump = self._add_jump()
@@ -253,12 +253,15 @@ class Kernel:
         if summed is None or summed not in self.moves:
             return False
         gibbs, step = self._gibbs, summed.step.shared
-        if step < POOR_STEP:
+        if not summed.step.is_tuned:
+            self._gibbs_is_quick = time < QUICK_TIME
+        poor = step < (GOOD_STEP if self._gibbs_is_quick else POOR_STEP)
+        if poor:
             self.moves = gibbs
         else:
             self.moves = gibbs * bool(step < GOOD_STEP) + self.moves[-2:]
         summed.alone = self.moves[0] is summed
-        return step < POOR_STEP or not summed.step.is_tuned
+        return poor or not summed.step.is_tuned
 
     def relax(self, time: float) -> bool:
         """Set the relaxation from the autocorrelation time. Returns whether it changed by much.

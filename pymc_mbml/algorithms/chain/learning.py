@@ -47,7 +47,7 @@ class LearningHamiltonian(Hamiltonian):
         self.history.extend(recent[len(recent) // 2 :] * (self.step.is_tuned and walkers.tuning))
         z, slope = (np.hstack(each) for each in zip(*recent, strict=True))
         # Walkers that are still far out would swamp the averages.
-        far = np.nan_to_num(np.abs(slope * self.metric.scales).sum(axis=0), nan=np.inf)
+        far = np.nan_to_num(self.remoteness(z, slope), nan=np.inf)
         near = far <= 5 * np.quantile(far, 0.4, method="lower")
         z, slope = z[:, near], slope[:, near]
         self.metric = metric = Metric.fitted(z, slope, self.metric.scales)
@@ -60,6 +60,9 @@ class LearningHamiltonian(Hamiltonian):
         self.is_learning = (
             len(z) <= DENSE_METRIC and z.shape[1] < 8 * len(z) and self.step.shared < 1
         )
+
+    def remoteness(self, z: Array, slope: Array) -> Array:
+        return np.abs(slope * self.metric.scales).sum(axis=0)
 
     def slopes(self, z: Array, pull: Array, features: Array, frame: Any) -> Slopes:
         if self._linearised is None:
@@ -123,6 +126,11 @@ class SummedHamiltonian(LearningHamiltonian):
         scoped = enumerate(structure.scoped)
         counts = {f: solution.counts(place) for place, f in scoped if f.expression.variables}
         return solution.log_normaliser, self.ungated, structure.fixed_weights | counts
+
+    def remoteness(self, z: Array, slope: Array) -> Array:
+        """A walker that tries other labels can be far away and yet on level ground."""
+        gaps = (z - np.median(z, axis=1, keepdims=True)) / self.metric.scales
+        return super().remoteness(z, slope) + self.moving * np.abs(gaps).sum(axis=0)
 
     def __call__(self, walkers: Walkers, rng: np.random.Generator) -> None:
         """It only watches until Gibbs has brought the walkers in and shown it the scales."""
