@@ -189,7 +189,9 @@ class Plan:
         return Share(ours, theirs, reason if theirs else "", exact, blocks, lowered, structure)
 
     def __repr__(self) -> str:
-        share, lines = self.share(), ["Message-passing plan"]
+        from pymc_mbml.sampling import description
+
+        lines = ["Message-passing plan"]
         try:
             lowered, structure = self.analysis()
             require_movable(structure)
@@ -200,14 +202,7 @@ class Plan:
             if lowered.forward_names:
                 lines.append(f"  {quoted(lowered.forward_names)}: drawn last, from their parents")
             lines.append(f"infer: {route(structure)}")
-        if not share.theirs:
-            drawing = (
-                "independent exact draws" if share.exact else "a Markov chain over these blocks"
-            )
-        else:
-            theirs = quoted(share.theirs) if share.ours else "everything"
-            drawing = f"PyMC draws {theirs}, since {share.reason}"
-        return "\n".join([*lines, f"sample: {drawing}"])
+        return "\n".join([*lines, f"sample: {description(self)}"])
 
 
 def plan(model: Any = None) -> Plan:

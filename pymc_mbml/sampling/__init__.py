@@ -1,5 +1,5 @@
 """`sample`, which stands in for `pm.sample`."""
 
-from pymc_mbml.sampling.routing import sample, sample_plan
+from pymc_mbml.sampling.routing import description, sample, sample_plan
 
-__all__ = ["sample", "sample_plan"]
+__all__ = ["description", "sample", "sample_plan"]

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.sampling.mcmc import assign_step_methods
+from pymc.step_methods.compound import Competence
 from pymc.step_methods.hmc import quadpotential
 
 from pymc_mbml.compat import NUTPIE_BY_DEFAULT, InferenceData
+from pymc_mbml.errors import quoted
 from pymc_mbml.planning import Plan, Share
 from pymc_mbml.sampling.options import FOR_NUTS, Options, step_names, without_idle
 from pymc_mbml.step import MessagePassing
@@ -18,9 +20,12 @@ ADAPTATIONS = {"auto", "adapt_diag", "adapt_diag_grad", "adapt_full"}
 
 PYMC_TUNE = 1000
 
-RULE_OUT_NUTPIE = {"step", "nuts_sampler", "init", "trace", "callback", "return_inferencedata"}
-WORTH_A_STEP = 200
-"""Continuous elements of ours that make up for the loss of nutpie."""
+NEED_A_STEP = {"step", "nuts_sampler", "init", "trace", "callback", "return_inferencedata"}
+"""Options that rule nutpie out, or that `pm.sample` ignores beside its own discrete steps."""
+WORTH_LOSING_NUTPIE = 200
+"""Continuous elements of ours that make up for PyMC's own NUTS, which is far slower."""
+FEW_SWITCHES = 8
+"""Elements that PyMC's compiled density tries one by one in the time of one step of ours."""
 
 
 def needs_nuts_alone(options: Options) -> str:
@@ -31,15 +36,26 @@ def needs_nuts_alone(options: Options) -> str:
     return "" if init.lower().removeprefix("jitter+") in ADAPTATIONS else f"`init={init!r}`"
 
 
-def is_better_with_nutpie(share: Share, options: Options) -> bool:
-    """Whether `pm.sample` alone would use nutpie, which is far faster than its own NUTS."""
-    lowered = share.lowered
-    return (
-        NUTPIE_BY_DEFAULT
-        and RULE_OUT_NUTPIE.isdisjoint(options)
-        and not lowered.outline.model.discrete_value_vars
-        and sum(prod(lowered.shape(name)) for name in share.ours) < WORTH_A_STEP
-    )
+def why_not_a_step(share: Share, options: Options) -> str:
+    """The reason, if there is one, that `pm.sample` would be faster without our step."""
+    if not NEED_A_STEP.isdisjoint(options):
+        return ""
+    model = share.lowered.outline.model
+    size = sum(prod(share.lowered.shape(name)) for name in share.ours)
+    if NUTPIE_BY_DEFAULT and not model.discrete_value_vars and size < WORTH_LOSING_NUTPIE:
+        return "nutpie cannot run beside message passing"
+    if size <= FEW_SWITCHES and _are_lone_switches(share):
+        return f"PyMC's own step flips {quoted(share.ours)} as well as message passing would"
+    return ""
+
+
+def _are_lone_switches(share: Share) -> bool:
+    """Whether our elements are binary, and no row reads two of them. Flipping them one at a time
+    then mixes at least as well as a joint draw."""
+    named = share.lowered.outline.named
+    return all(
+        pm.BinaryGibbsMetropolis.competence(named[name]) == Competence.IDEAL for name in share.ours
+    ) and all((f.scope.ports >= 0).sum(axis=0).max(initial=0) <= 1 for f in share.structure.scoped)
 
 
 def sample_with_step(plan: Plan, share: Share, draws: int, options: Options) -> InferenceData:

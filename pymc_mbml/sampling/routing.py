@@ -6,11 +6,11 @@ import pymc as pm
 from pymc.step_methods.compound import flatten_steps
 
 from pymc_mbml.compat import InferenceData
-from pymc_mbml.errors import UnsupportedModelError
+from pymc_mbml.errors import UnsupportedModelError, quoted
 from pymc_mbml.planning import Plan, Share
 from pymc_mbml.sampling.batched import sample_in_batches, share_for_walkers
 from pymc_mbml.sampling.direct import can_sample_directly, sample_directly
-from pymc_mbml.sampling.hybrid import is_better_with_nutpie, needs_nuts_alone, sample_with_step
+from pymc_mbml.sampling.hybrid import needs_nuts_alone, sample_with_step, why_not_a_step
 from pymc_mbml.sampling.options import (
     FOR_PYMC,
     Options,
@@ -23,11 +23,11 @@ from pymc_mbml.sampling.options import (
 from pymc_mbml.sampling.storage import require_room
 from pymc_mbml.step import MessagePassing
 
-CHAINS = 4
+DRAWS, CHAINS = 1000, 4
 
 
 def sample(
-    draws: int = 1000,
+    draws: int = DRAWS,
     *,
     chains: int | None = CHAINS,
     random_seed: Any = None,
@@ -58,7 +58,7 @@ def sample(
     return sample_plan(Plan(model), draws, chains=chains, random_seed=random_seed, **options)
 
 
-def sample_plan(plan: Plan, draws: int = 1000, **given: Any) -> InferenceData:
+def sample_plan(plan: Plan, draws: int = DRAWS, **given: Any) -> InferenceData:
     """`sample`, for a model that has been planned."""
     model = plan.model
     given["chains"] = CHAINS if given.get("chains") is None else given["chains"]
@@ -75,9 +75,9 @@ def sample_plan(plan: Plan, draws: int = 1000, **given: Any) -> InferenceData:
     if share is None:
         return hand_over(reason)
     options = checked(draws, given)
-    whole = share_for_walkers(plan, share, draws, options) if share.theirs else None
-    if share.theirs and whole is None and is_better_with_nutpie(share, options):
-        return hand_over("That lets it use nutpie, which cannot run beside message passing.")
+    whole, reason = _beside_pymc(plan, share, draws, options)
+    if reason:
+        return hand_over(f"It is faster alone, since {reason}.")
 
     names = stored_names(model, options.get("var_names"))
     if "var_names" in options:
@@ -95,6 +95,32 @@ def sample_plan(plan: Plan, draws: int = 1000, **given: Any) -> InferenceData:
     elif can_sample_directly(draws, options):
         return sample_directly(share, draws, names, without_idle(options, FOR_PYMC | step_names()))
     return sample_with_step(plan, share, draws, options)
+
+
+def description(plan: Plan) -> str:
+    """What `sample` does with the model when it is given no options."""
+    share = plan.share()
+    if not share.theirs:
+        return "independent exact draws" if share.exact else "a Markov chain over these blocks"
+    if not share.ours:
+        return f"PyMC draws everything, since {share.reason}"
+    whole, reason = _beside_pymc(plan, share, DRAWS, {})
+    if reason:
+        return f"PyMC draws everything, since {share.reason}, and {reason}"
+    theirs = f"{quoted(share.theirs)}, since {share.reason}"
+    if whole is None:
+        return f"a step in pm.sample draws {quoted(share.ours)}, and PyMC draws {theirs}"
+    return f"a Markov chain on many walkers, if they mix, in turns with PyMC's NUTS for {theirs}"
+
+
+def _beside_pymc(
+    plan: Plan, share: Share, draws: int, options: Options
+) -> tuple[Share | None, str]:
+    """The whole model if it suits the walkers, or else any reason to leave it all to PyMC."""
+    if not share.theirs:
+        return None, ""
+    whole = share_for_walkers(plan, share, draws, options)
+    return whole, "" if whole else why_not_a_step(share, options)
 
 
 def _share(plan: Plan, options: Options) -> tuple[Share | None, str]:

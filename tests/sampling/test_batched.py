@@ -87,6 +87,10 @@ def test_statistics_are_those_of_pymcs_loop():
     assert {n: v.dtype for n, v in ours.items()} == {n: v.dtype for n, v in theirs.items()}
 
 
+def test_the_plan_tells_of_the_turns():
+    assert "in turns with PyMC's NUTS for 'rate'" in str(mb.plan(decay()))
+
+
 def test_a_seed_fixes_the_draws():
     first, again, other = (
         mb.sample(model=decay(), **QUICK | {"random_seed": seed}).posterior["rate"].values
@@ -136,7 +140,7 @@ def test_options_for_pymcs_loop_get_it(option, loops):
 def test_a_hierarchy_with_arguments_for_nuts_gets_pymcs_loop(loops):
     with pm.Model():
         rate = pm.HalfNormal("rate", pm.HalfNormal("scale"), shape=3)
-        lift = 0.4 * pm.Bernoulli("lifted", 0.3)
+        lift = 0.4 * pm.Binomial("lifted", 2, 0.3)
         pm.Normal("seen", pt.exp(-rate * TIMES) + lift, 0.3, observed=SEEN)
         mb.sample(target_accept=0.99, **QUICK)
     assert loops[0]["nuts"] == {"target_accept": 0.99}

@@ -30,8 +30,9 @@ class Halved(Transform):
 
 
 def switched():
+    """A Binomial, for which PyMC has no step as good as ours."""
     with pm.Model() as model:
-        level = pm.Normal("level", pm.Bernoulli("on", 0.3), transform=Halved())
+        level = pm.Normal("level", pm.Binomial("on", 1, 0.3), transform=Halved())
         pm.Normal("seen", level, observed=2.0)
     return model
 
@@ -109,8 +110,23 @@ def test_nutpie_is_not_given_up_for_a_small_block(model, options, whole, calls, 
     monkeypatch.setattr(hybrid, "NUTPIE_BY_DEFAULT", True)
     with coin() as smooth:
         pm.Normal("seen", pm.Normal("level", transform=Halved()), observed=2.0)
-    mb.sample(model=smooth if model == "smooth" else switched(), **options)
+    model = smooth if model == "smooth" else switched()
+    mb.sample(model=model, **options)
     assert ("step" not in calls[0]) == whole
+    assert ("nutpie" in str(mb.plan(model))) == (model is smooth)
+
+
+@pytest.mark.parametrize(
+    ("count", "tied", "whole"), [(1, False, True), (2, True, False), (20, False, False)]
+)
+def test_a_few_lone_switches_are_left_to_pymc_as_the_plan_says(count, tied, whole, calls):
+    with pm.Model():
+        on, level = pm.Bernoulli("on", 0.3, shape=count), pm.Normal("level", transform=Halved())
+        pm.Normal("seen", level + (on.prod() if tied else on), observed=np.ones(count))
+        mb.sample()
+        text = str(mb.plan())
+    assert ("step" not in calls[0]) == whole == ("sample: PyMC draws everything" in text)
+    assert ("sample: a step in pm.sample draws 'on'" in text) != whole
 
 
 def test_a_given_step_keeps_its_variables():
