@@ -10,9 +10,11 @@ import numpy as np
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Constant
+from pytensor.tensor.basic import MakeVector
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomGeneratorType
+from pytensor.tensor.subtensor import Subtensor
 from scipy import sparse
 
 from pymc_mbml.arrays import Array
@@ -169,6 +171,27 @@ def inputs_of(symbol: Symbol) -> list[Symbol]:
     return symbol.owner.inputs if symbol.owner else []
 
 
+def picked(symbol: Symbol) -> Symbol | None:
+    """The scalar that `stack(scalars)[2]` stands for, or None for any other symbol.
+
+    The others must not be evaluated. PyMC leaves false assertions among the lengths of a
+    multivariate random walk, and relies on its rewrites to drop them.
+    """
+    node = symbol.owner
+    if node is None or type(node.op) is not Subtensor or symbol.type.ndim:
+        return None
+    stack, index = node.inputs[0].owner, node.inputs[-1]
+    if stack is None or type(stack.op) is not MakeVector or not isinstance(index, Constant):
+        return None
+    count, place = len(stack.inputs), int(index.data)
+    return stack.inputs[place] if -count <= place < count else None
+
+
+def needed_for(symbol: Symbol) -> list[Symbol]:
+    """The symbols that a value is worked out from."""
+    return inputs_of(symbol) if (scalar := picked(symbol)) is None else [scalar]
+
+
 class Evaluator:
     """Values of symbols, given those of some others. Random variables not given are drawn."""
 
@@ -187,7 +210,7 @@ class Evaluator:
 
     def __call__(self, symbol: Symbol) -> Any:
         with np.errstate(all="ignore"):
-            resolve([symbol], self.known, inputs_of, self._compute)
+            resolve([symbol], self.known, needed_for, self._compute)
         return self.known[symbol]
 
     def batched(self, symbol: Symbol) -> Array:
@@ -205,6 +228,8 @@ class Evaluator:
         if node is None:
             random = isinstance(symbol.type, RandomGeneratorType)
             self.known[symbol] = self.rng if random else leaf_value(symbol)
+        elif (scalar := picked(symbol)) is not None:
+            self.known[symbol] = self.known[scalar]
         else:
             outputs = self.run(node, [self.known[each] for each in node.inputs])
             self.known.update(zip(node.outputs, outputs, strict=True))

@@ -11,7 +11,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.type import TensorType
 
 from pymc_mbml.arrays import Array
-from pymc_mbml.lowering.evaluator import Batch, Evaluator, Symbol, inputs_of, resolve, typed
+from pymc_mbml.lowering.evaluator import Batch, Evaluator, Symbol, needed_for, resolve, typed
 
 
 def is_random(symbol: Symbol) -> bool:
@@ -74,7 +74,7 @@ class InitialPoint(Evaluator):
 
     def _needs(self, symbol: Symbol) -> list[Symbol]:
         standin = self._standin(symbol)
-        needed = inputs_of(symbol) if standin is None else [standin]
+        needed = needed_for(symbol) if standin is None else [standin]
         self.consulted.update(needed)
         return needed
 

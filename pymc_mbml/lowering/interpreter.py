@@ -25,12 +25,13 @@ from pymc_mbml.lowering.evaluator import (
     Node,
     Symbol,
     index_key,
-    inputs_of,
     joined_inputs,
     latent_indexing,
     leaf_value,
+    needed_for,
     op_name,
     perform,
+    picked,
     rearranger,
     reduced_axes,
     resolve,
@@ -127,7 +128,7 @@ class Interpreter:
             return []
         if symbol.owner and op_name(symbol.owner) in CHECKS:
             return [symbol.owner.inputs[0], *_conditions(symbol.owner.inputs[1:])]
-        return tail[0] if (tail := normal_tail(symbol)) else inputs_of(symbol)
+        return tail[0] if (tail := normal_tail(symbol)) else needed_for(symbol)
 
     def _compute(self, symbol: Symbol) -> None:
         node = symbol.owner
@@ -137,6 +138,8 @@ class Interpreter:
             self.known[symbol] = leaf_value(symbol)
         elif is_random(symbol):
             self.known[symbol] = Drawn(self.initial.shape(symbol))
+        elif (scalar := picked(symbol)) is not None:
+            self.known[symbol] = self.known[scalar]
         elif op_name(node) in CHECKS:
             self.record_check(symbol)
             self.known[symbol] = self.known[node.inputs[0]]
