@@ -1,19 +1,21 @@
 """Keeps what was lowered for a few whole numbers of data, such as the evidence in a network."""
 
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 from pymc_mbml.arrays import Array
+from pymc_mbml.expressions.nodes import Affine, Opaque
 from pymc_mbml.graph import Factor
 from pymc_mbml.lowering.evaluator import Symbol
 from pymc_mbml.lowering.sources import Data
 
 MOST_NUMBERS = 8
 """Past this many in one source, the same values are unlikely to come again."""
-LARGEST_KEPT = 2_000
-"""Rows and entries of one piece."""
+LARGEST_KEPT = 10_000
+"""Numbers in one piece."""
 ROOM = 2_000_000
-"""Rows and entries of all the pieces, where each also counts for `OVERHEAD`."""
+"""Numbers in all the pieces, where each also counts for `OVERHEAD`."""
 OVERHEAD = 400
 
 
@@ -33,7 +35,7 @@ class Memory:
         self._marks: dict[Symbol, Any] = {}  # none for a source that has its first value still
         self._passing: set[Symbol] = set()
         self._pieces: dict[Any, Piece] = {}
-        self._filled = 0
+        self._filled = 0.0
 
     def note(self, touched: Data) -> None:
         """Mark the new values of some sources. One that may not come again gets a unique mark."""
@@ -53,13 +55,22 @@ class Memory:
         return self._pieces.get(self._key(symbol, sources))
 
     def keep(self, symbol: Symbol, piece: Piece) -> None:
-        size = sum(factor.kind.size + factor.expression.size for factor in piece.factors)
+        size = sum(map(_numbers_in, piece.factors))
         if size > LARGEST_KEPT or not self._passing.isdisjoint(piece.sources):
             return
         if self._filled > ROOM:
             self._pieces, self._filled = {}, 0
         self._pieces[self._key(symbol, piece.sources)] = piece
         self._filled += size + OVERHEAD
+
+
+def _numbers_in(factor: Factor) -> float:
+    """A few rows may read a large matrix, and a black box may hold anything."""
+    nodes = factor.expression.nodes
+    if any(isinstance(node, Opaque) for node in nodes):
+        return inf
+    entries = sum(node.matrix.nnz if isinstance(node, Affine) else node.size for node in nodes)
+    return factor.kind.size + entries + (factor.scope.outcome_of.size if factor.scope else 0)
 
 
 def _may_recur(value: Array | None) -> bool:

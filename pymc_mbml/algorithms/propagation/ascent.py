@@ -69,7 +69,7 @@ class _Leaps:
             return None
         leap = acceleration.leap(weights, position)
         ratio = float(norm(leap) / norm(change))
-        share = min(1, self.reach / ratio)
+        share = self.reach / max(ratio, self.reach)
         # A blend that lies behind the sweeps is a point that they flee, so the leap flees it too.
         if leap @ change < 0:
             share = -share

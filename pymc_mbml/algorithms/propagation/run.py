@@ -86,7 +86,6 @@ def propagate(structure: Structure, settings: Settings, rng: np.random.Generator
     return Propagated(loop, settings, converged, iterations, bounds)
 
 
-@cache
 def _started(structure: Structure, settings: Settings, rng: np.random.Generator) -> Propagation:
     """The loop after as many variational sweeps as it needs to start well."""
 
