@@ -137,6 +137,14 @@ def checked_parameters(rng):
     return lambda: {name: rng.integers(-1, 5) for name in ("limit", "data") if rng.random() < 0.7}
 
 
+def captured_data(rng):
+    """The model's graph reads one element of `data`, and nothing of `gain`."""
+    z, gain, data = pm.Bernoulli("z", 0.4), pm.Data("gain", 1.0), pm.Data("data", [1, 2])
+    pm.CustomDist("y", z, logp=lambda y, z: -gain * (y - z * data[0]) ** 2, observed=data[1])
+    options = {"gain": [1.0, 2.0, 0.5], "data": [[1, 2], [2, 2], [0, 2], [2, 1]]}
+    return lambda: {name: rng.choice(v) for name, v in options.items() if rng.random() < 0.5}
+
+
 def conjugate_and_gaussian(rng):
     rate = pm.Beta("rate", pm.Data("prior", 1.0), 2)
     pm.Binomial("hits", 3, rate, observed=pm.Data("count", np.array(1)))
@@ -210,6 +218,7 @@ SPELLINGS = [
     long_chain,
     hidden_components,
     checked_parameters,
+    captured_data,
     conjugate_and_gaussian,
 ]
 

@@ -21,6 +21,7 @@ from pymc_mbml.lowering.evaluator import Symbol, op_name, scalar_name
 from pymc_mbml.lowering.initial import distribution_name, is_random, support_dimensions
 from pymc_mbml.lowering.interpreter import Interpreter, Untabulate
 from pymc_mbml.lowering.matrices import scalar_times_constant
+from pymc_mbml.lowering.outline import is_data
 from pymc_mbml.lowering.plate import BadParameter, Plate, Tensor, Unreadable, elementwise
 from pymc_mbml.lowering.summands import Summands
 
@@ -57,8 +58,8 @@ class Densities:
             terms = RULES[name](self, rv, value) if name in RULES else None
             if terms is None and name in formulas.FORMULAS:
                 arguments = value, *self.parameters(rv)
-                is_data = not isinstance(value, Plate)
-                return [elementwise(formulas.FORMULAS[name], *arguments, remembers=is_data)]
+                is_known = not isinstance(value, Plate)
+                return [elementwise(formulas.FORMULAS[name], *arguments, remembers=is_known)]
             return self._from_pymc(rv, value) if terms is None else terms
         except Unreadable:
             raise Untabulate(*self.seen) from None
@@ -86,14 +87,14 @@ class Densities:
         if key not in self.graphs:
             self.graphs[key] = _detached_log_density(rv, value.ndim)
         density, value_symbol, standins = self.graphs[key]
-        known = {new: self.read(old) for old, new in standins.items()} | {value_symbol: value}
+        known = {new: self.read(old) for old, new in standins} | {value_symbol: value}
         inner = self.interpreter.child(known)
         terms = Summands(inner)(density)
         self.conditions += [condition for each in inner.checks.values() for condition in each]
         return terms
 
 
-def _detached_log_density(rv: Symbol, ndim: int) -> tuple[Symbol, Symbol, dict[Symbol, Symbol]]:
+def _detached_log_density(rv: Symbol, ndim: int) -> tuple[Symbol, Symbol, list[Any]]:
     """PyMC's log density, on stand-ins for the parameters so that it cannot rewrite them."""
     standins: dict[Symbol, Symbol] = {}
 
@@ -106,7 +107,9 @@ def _detached_log_density(rv: Symbol, ndim: int) -> tuple[Symbol, Symbol, dict[S
         return symbol
 
     value = TensorType(rv.type.dtype, (None,) * ndim)()
-    return pm.logp(detached(rv), value, warn_rvs=False), value, standins
+    density = pm.logp(detached(rv), value, warn_rvs=False)
+    captured = filter(is_data, ancestors([density]))  # by a function that the user wrote
+    return density, value, list(standins.items()) + [(each, each) for each in captured]
 
 
 def _is_fixed(symbol: Symbol) -> bool:

@@ -71,6 +71,8 @@ class Lowering:
         self._lowered = None  # so that an error below leaves nothing half updated
         if previous is None or not self._guarded(None, lambda _: self._update(data, changed, old)):
             self._guarded(None, lambda _: self._lower_afresh(data))
+        if len(data) < len(self.outline.shared):  # a density has brought more data to light
+            return self.current()
         self._lowered = self._assembled(data)
         return self._lowered
 
@@ -188,6 +190,7 @@ class Lowering:
             value = densities.read(symbol)
             terms = densities.terms(symbol, value) + [_log_of(c) for c in densities.conditions]
             symbols = densities.symbols_read
+            outline.note_data(symbols)
         if layout.has_hidden(name, next(numbers)):  # a mixture has lost all its rows
             raise Restart
         terms = [tidy for term in terms for tidy in tidied(term, self.orders)]

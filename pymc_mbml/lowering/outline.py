@@ -23,6 +23,10 @@ UNNORMALISED = {
 CONJUGATE = {"beta", "gamma", "invgamma", "exponential", "dirichlet", "uniform"}
 
 
+def is_data(symbol: Symbol) -> bool:
+    return isinstance(symbol, SharedVariable) and isinstance(symbol.type, TensorType)
+
+
 def _lengths(model: Any) -> list[int]:
     return [*map(len, (model.free_RVs, model.observed_RVs, model.potentials, model.deterministics))]
 
@@ -91,10 +95,13 @@ class Outline:
         return list(ancestors(roots))
 
     @cached_property
-    def shared(self) -> list[Symbol]:
+    def shared(self) -> set[Symbol]:
         """The inputs that `pm.set_data` can change."""
-        shared = [symbol for symbol in self.symbols if isinstance(symbol, SharedVariable)]
-        return [symbol for symbol in shared if isinstance(symbol.type, TensorType)]
+        return set(filter(is_data, self.symbols))
+
+    def note_data(self, symbols: list[Symbol]) -> None:
+        """A user's log density may close over data that the model's own graph does not read."""
+        self.shared.update(filter(is_data, symbols))
 
     def data(self) -> dict[Symbol, Any]:
         """The shared inputs as they are now. The arrays are the model's own, not copies."""

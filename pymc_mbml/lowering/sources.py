@@ -28,10 +28,9 @@ class Sources:
         self._needs, self._all = needs, frozenset(outline.shared)
         self._parts: dict[Symbol, dict[Symbol, Any]] = defaultdict(dict)
         self._under: dict[Symbol, frozenset[Symbol]] = dict.fromkeys(kept, frozenset())
+        self._under |= {symbol: frozenset([symbol]) for symbol in self._all}
         for symbol in outline.symbols:
-            if symbol in self._all:
-                self._under[symbol] = frozenset([symbol])
-            elif symbol.owner and op_name(symbol.owner) == "Subtensor":
+            if symbol.owner and op_name(symbol.owner) == "Subtensor":
                 whole, *indices = symbol.owner.inputs
                 if whole in self._all and all(isinstance(each, Constant) for each in indices):
                     key = index_key(symbol.owner, [int(leaf_value(each)) for each in indices])
