@@ -23,23 +23,28 @@ def test_nothing_keeps_the_analysis_of_a_posterior_that_was_dropped(options):
     assert structure() is None
 
 
-@pytest.mark.parametrize("inputs_change", [False, True])
-def test_a_plan_does_not_pile_up_the_matrices_of_earlier_data(inputs_change):
-    rng = np.random.default_rng(0)
+PREDICTORS = {
+    "a large matrix": lambda k: (np.ones((200, 100)) / k) @ pm.Normal("w", shape=100),
+    "one wide row": lambda k: (pm.Normal("w", shape=150) / k).sum(),
+    "one of many elements": lambda k: pm.Normal("w", shape=50_000)[3] / k,
+}
+
+
+@pytest.mark.parametrize("predictor", PREDICTORS)
+def test_a_plan_does_not_pile_up_the_matrices_of_earlier_data(predictor):
     with pm.Model():
-        inputs, degree = pm.Data("inputs", rng.normal(size=(200, 100))), pm.Data("degree", 1.0)
-        pm.Normal("y", (inputs / degree) @ pm.Normal("w", shape=100), observed=np.ones(200))
+        count = pm.Data("count", 1.0)
+        mean = PREDICTORS[predictor](count)
+        pm.Normal("y", mean, observed=np.ones(mean.type.shape))
         plan, held = mb.plan(), []
-        tracemalloc.start()
-        try:
-            for run in range(45):
-                if inputs_change and run % 2:
-                    inputs.set_value(rng.normal(size=(200, 100)))
-                degree.set_value(run + 1.0)
+    tracemalloc.start()
+    try:
+        for runs in range(1, 6), range(6, 26):
+            for run in runs:
+                count.set_value(float(run))
                 plan.infer()
-                if run in (4, 44):
-                    gc.collect()
-                    held.append(tracemalloc.get_traced_memory()[0])
-        finally:
-            tracemalloc.stop()
-    assert held[1] - held[0] < 20 * inputs.get_value().nbytes
+            gc.collect()
+            held.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    assert held[1] - held[0] < 1_000_000

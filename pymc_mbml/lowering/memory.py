@@ -1,8 +1,9 @@
 """Keeps what was lowered for a few whole numbers of data, such as the evidence in a network."""
 
 from dataclasses import dataclass
-from math import inf
 from typing import Any
+
+import numpy as np
 
 from pymc_mbml.arrays import Array
 from pymc_mbml.expressions.nodes import Affine, Opaque
@@ -65,12 +66,13 @@ class Memory:
 
 
 def _numbers_in(factor: Factor) -> float:
-    """A few rows may read a large matrix, and a black box may hold anything."""
-    nodes = factor.expression.nodes
-    if any(isinstance(node, Opaque) for node in nodes):
-        return inf
-    entries = sum(node.matrix.nnz if isinstance(node, Affine) else node.size for node in nodes)
-    return factor.kind.size + entries + (factor.scope.outcome_of.size if factor.scope else 0)
+    """Roughly what a factor holds, with all that the solvers derive from it and leave there."""
+    numbers: float = factor.kind.size + (factor.scope.outcome_of.size if factor.scope else 0)
+    for node in factor.expression.nodes:
+        if isinstance(node, Affine):  # the pairs of columns in each row, and a map of all columns
+            numbers += np.square(node.counts, dtype=float).sum() + node.matrix.shape[1]
+        numbers += np.inf if isinstance(node, Opaque) else node.size
+    return numbers
 
 
 def _may_recur(value: Array | None) -> bool:

@@ -1,8 +1,9 @@
 """A Markov chain with one table for all its moves.
 
-With few states, `halving` is as quick as the junction tree and needs no compiled code, which takes
-far longer to load than most chains take to solve. A long chain that is smoothed again and again
-repays that, and goes to the faster passes in `lanes`. The junction tree takes whatever is left.
+With few states, `halving` is slower than the junction tree by a small factor, but needs no compiled
+code, which takes far longer to load than most chains take to solve. A long chain that is smoothed
+again and again repays that, and goes to the faster passes in `lanes`. The junction tree takes
+whatever is left.
 """
 
 from functools import cached_property
