@@ -310,7 +310,10 @@ def _categorical(rng: np.random.Generator, p: Array, size: tuple[int, ...]) -> A
     return sum((running < target for running in earlier), np.zeros(size, int))
 
 
-QUICKER_DRAWS = {"bernoulli": _bernoulli, "categorical": _categorical}
+QUICKER_DRAWS: dict[str, Callable[..., Array]] = {
+    "bernoulli": _bernoulli,
+    "categorical": _categorical,
+}
 """PyTensor's own import scipy.stats, which is slow, or loop over the draws in Python."""
 
 
