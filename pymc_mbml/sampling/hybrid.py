@@ -20,8 +20,7 @@ ADAPTATIONS = {"auto", "adapt_diag", "adapt_diag_grad", "adapt_full"}
 
 PYMC_TUNE = 1000
 
-NEED_A_STEP = {"step", "nuts_sampler", "init", "trace", "callback", "return_inferencedata"}
-"""Options that rule nutpie out, or that `pm.sample` ignores beside its own discrete steps."""
+RULE_OUT_NUTPIE = {"step", "nuts_sampler", "init", "trace", "callback", "return_inferencedata"}
 WORTH_LOSING_NUTPIE = 200
 """Continuous elements of ours that make up for PyMC's own NUTS, which is far slower."""
 FEW_SWITCHES = 8
@@ -38,7 +37,7 @@ def needs_nuts_alone(options: Options) -> str:
 
 def why_not_a_step(share: Share, options: Options) -> str:
     """The reason, if there is one, that `pm.sample` would be faster without our step."""
-    if not NEED_A_STEP.isdisjoint(options):
+    if not _suit_any_sampler(options):
         return ""
     model = share.lowered.outline.model
     size = sum(prod(share.lowered.shape(name)) for name in share.ours)
@@ -47,6 +46,15 @@ def why_not_a_step(share: Share, options: Options) -> str:
     if size <= FEW_SWITCHES and _are_lone_switches(share):
         return f"PyMC's own step flips {quoted(share.ours)} as well as message passing would"
     return ""
+
+
+def _suit_any_sampler(options: Options) -> bool:
+    """Whether the options mean the same whichever samplers `pm.sample` chooses by itself."""
+    return (
+        (RULE_OUT_NUTPIE | step_names() - {"nuts"}).isdisjoint(options)
+        and set(options.get("nuts", {})) <= {"target_accept"}
+        and not options.get("idata_kwargs", {}).get("include_transformed")
+    )
 
 
 def _are_lone_switches(share: Share) -> bool:

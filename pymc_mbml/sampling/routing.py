@@ -62,26 +62,28 @@ def sample_plan(plan: Plan, draws: int = DRAWS, **given: Any) -> InferenceData:
     """`sample`, for a model that has been planned."""
     model = plan.model
     given["chains"] = CHAINS if given.get("chains") is None else given["chains"]
+    if isinstance(given.get("var_names"), str):
+        given["var_names"] = [given["var_names"]]
 
     def report(line: str) -> None:
         if not given.get("quiet"):
             log.info(line)
 
-    def hand_over(reason: str) -> InferenceData:
+    def hand_over(reason: str, options: Options) -> InferenceData:
         report(f"PyMC samples the whole model. {reason}".strip())
-        return pm.sample(draws, model=model, **given)
+        return pm.sample(draws, model=model, **options)
 
     share, reason = _share(plan, given)
     if share is None:
-        return hand_over(reason)
+        return hand_over(reason, given)
     options = checked(draws, given)
-    whole, reason = _beside_pymc(plan, share, draws, options)
-    if reason:
-        return hand_over(f"It is faster alone, since {reason}.")
-
     names = stored_names(model, options.get("var_names"))
     if "var_names" in options:
         options["var_names"] = names
+    whole, reason = _beside_pymc(plan, share, draws, options)
+    if reason:
+        return hand_over(f"It is faster alone, since {reason}.", options)
+
     if "trace" not in options:
         require_room(share.lowered, names, options["chains"], draws)
     report("Message passing")

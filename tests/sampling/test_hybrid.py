@@ -104,7 +104,15 @@ def test_a_model_with_nothing_for_us_goes_to_pymc_unchanged(calls):
 
 @pytest.mark.parametrize(
     ("model", "options", "whole"),
-    [("smooth", {}, True), ("smooth", {"init": "adapt_diag"}, False), ("switched", {}, False)],
+    [
+        ("smooth", {}, True),
+        ("smooth", {"target_accept": 0.9}, True),
+        ("smooth", {"init": "adapt_diag"}, False),
+        ("smooth", {"max_treedepth": 4}, False),
+        ("smooth", {"metropolis": {"scaling": 2}}, False),
+        ("smooth", {"idata_kwargs": {"include_transformed": True}}, False),
+        ("switched", {}, False),
+    ],
 )
 def test_nutpie_is_not_given_up_for_a_small_block(model, options, whole, calls, monkeypatch):
     monkeypatch.setattr(hybrid, "NUTPIE_BY_DEFAULT", True)
@@ -127,6 +135,13 @@ def test_a_few_lone_switches_are_left_to_pymc_as_the_plan_says(count, tied, whol
         text = str(mb.plan())
     assert ("step" not in calls[0]) == whole == ("sample: PyMC draws everything" in text)
     assert ("sample: a step in pm.sample draws 'on'" in text) != whole
+
+
+def test_one_name_to_store_is_not_read_as_letters_by_pymc(calls):
+    with pm.Model():
+        pm.Normal("seen", pm.Normal("level", transform=Halved()), observed=2.0)
+        mb.sample(var_names="level")
+    assert calls[0]["var_names"] == ["level"]
 
 
 def test_a_given_step_keeps_its_variables():
