@@ -163,7 +163,7 @@ class Chain:
             self._measure(self._window(length, rng)[0])
             if kernel.work * self.time / 2 > price:
                 break
-        if kernel.work * self.thinning > price:
+        if self.time / 2 > LONGEST_THINNING or kernel.work * self.thinning > price:
             kernel.moves, (self.time, self.slowest) = moves, measured
             kernel.set_relaxation(relaxation)
         self.walkers.restart(self.walkers.state)
@@ -227,7 +227,7 @@ class Chain:
 
     def _window(self, length: int, rng: np.random.Generator) -> tuple[Array, Array]:
         walkers, (continuous, discrete) = self.walkers, self._rows
-        walkers.tuning = True
+        walkers.tuning, walkers.memo = True, None  # the moves may have changed
         trace, scores = np.empty((len(self._names), walkers.state.batch, length)), []
         for sweep in range(length):
             self.kernel.sweep(walkers, rng)

@@ -92,16 +92,39 @@ def test_blocks_that_hold_each_other_back_are_relaxed_and_stay_right():
     assert (rates.mean(), rates.std()) == pytest.approx((0.4, 0.2), abs=0.005)
 
 
-@pytest.mark.parametrize(("flipped", "keeps_summing"), [(0.02, False), (0.45, True)])
-def test_draws_sum_the_discrete_elements_out_only_where_gibbs_creeps(flipped, keeps_summing):
+def misreported_coins(flipped, rng, heads=470, tosses=1000):
     """Each coin is reported wrongly with a known chance. The noisier, the slower is Gibbs."""
-    heads, tosses, rng = 470, 1000, np.random.default_rng(0)
     with pm.Model():
         rate = pm.Beta("rate", 2, 2, shape=9)
         coins = pm.Bernoulli("coin", rate, shape=(tosses, 9))
         reports = np.broadcast_to(np.arange(tosses)[:, None] < heads, (tosses, 9))
         pm.Bernoulli("y", pm.math.switch(coins, 1 - flipped, flipped), observed=reports)
-        chain = chains.Chain(mb.plan().analysis()[1], 4, rng)
+        return chains.Chain(mb.plan().analysis()[1], 4, rng)
+
+
+def test_gibbs_is_not_chosen_for_being_cheap_when_no_thinning_would_mix_it():
+    rng = np.random.default_rng(0)
+    chain = misreported_coins(0.499, rng)
+    chain.time = 2 * chains.LONGEST_THINNING  # as if the summed steps were slow too
+    chain.try_gibbs_alone(rng)
+    assert chain.kernel.sums_discrete
+
+
+def test_a_remembered_density_is_dropped_once_other_moves_join_in():
+    rng = np.random.default_rng(0)
+    chain = misreported_coins(0.45, rng)
+    summed = chain.kernel.moves[0]
+    chain._window(2, rng)
+    assert summed.alone and chain.walkers.memo is not None
+    summed.alone = False
+    chain._window(2, rng)
+    assert chain.walkers.memo is None
+
+
+@pytest.mark.parametrize(("flipped", "keeps_summing"), [(0.02, False), (0.45, True)])
+def test_draws_sum_the_discrete_elements_out_only_where_gibbs_creeps(flipped, keeps_summing):
+    heads, tosses, rng = 470, 1000, np.random.default_rng(0)
+    chain = misreported_coins(flipped, rng, heads, tosses)
     assert chain.kernel.sums_discrete
     assert chain.walkers.memo is None  # one from before a change of moves would be stale
     chain.try_gibbs_alone(rng)
