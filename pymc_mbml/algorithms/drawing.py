@@ -64,7 +64,7 @@ def _markov_chains(
     each = max(int(warmed * room), warmed) if chain.mixed else warmed
     owner, stretch = np.divmod(np.arange(chains * each), each)
     # Walkers that disagree must not share a chain, or R-hat would not show it.
-    walkers = chain.walkers.members(owner * warmed + stretch * warmed // each * chain.mixed)
+    walkers = walkers_of(chain, chains, owner, stretch * warmed // each * chain.mixed)
     if each > warmed:
         chain.draws(walkers, 2, rng)  # lets the copies part
     length, sweeps = -(-draws // each), max(8, size // owner.size)
@@ -74,6 +74,12 @@ def _markov_chains(
         wanted = np.flatnonzero(place < draws)
         states = chain.draws(walkers, count, rng).members(wanted)
         yield np.tile(owner, count)[wanted], place[wanted], states
+
+
+def walkers_of(chain: Chain, chains: int, owner: Array, number: Array) -> Walkers:
+    """Copies of walkers, each numbered among those that began at its owner's initial values."""
+    groups = np.array_split(np.arange(chain.walkers.state.batch), chains)
+    return chain.walkers.members(np.array([group[0] for group in groups])[owner] + number)
 
 
 class Conditional:

@@ -20,7 +20,7 @@ from pymc_mbml.algorithms.chain.chain import Chain, batch_size
 from pymc_mbml.algorithms.chain.gibbs import DiscreteDraw
 from pymc_mbml.algorithms.chain.kernel import SMALL_MODEL
 from pymc_mbml.algorithms.chain.walkers import Walkers
-from pymc_mbml.algorithms.drawing import SHORTEST_STRETCH, Piece
+from pymc_mbml.algorithms.drawing import SHORTEST_STRETCH, Piece, walkers_of
 from pymc_mbml.arrays import Array
 from pymc_mbml.blocks.structure import Structure
 from pymc_mbml.compat import NUTPIE_BY_DEFAULT, InferenceData
@@ -113,7 +113,7 @@ class Turns:
         if not self.options.get("quiet"):
             log.info(f"NUTS: [{', '.join(self.theirs)}], in turns with {chains * each} walkers")
         owner, stretch = np.divmod(np.arange(chains * each), each)
-        walkers = chain.walkers.members(owner * (batch // chains) + stretch)
+        walkers = walkers_of(chain, chains, owner, stretch)
         nuts = Nuts(self.lowered, self.theirs, walkers.state, rng, self.options.get("nuts", {}))
         for _ in range(-(-max(tune, NUTS_TUNE) // owner.size)):
             _turn(chain, walkers, nuts, rng)

@@ -35,15 +35,18 @@ def needs_nuts_alone(options: Options) -> str:
     return "" if init.lower().removeprefix("jitter+") in ADAPTATIONS else f"`init={init!r}`"
 
 
-def why_not_a_step(share: Share, options: Options) -> str:
-    """The reason, if there is one, that `pm.sample` would be faster without our step."""
+def why_not_a_step(share: Share, options: Options, starts_matter: bool = False) -> str:
+    """The reason, if there is one, that `pm.sample` would be faster without our step.
+
+    Beside its own discrete steps it starts all chains at one point, which can hide a second mode.
+    """
     if not _suit_any_sampler(options):
         return ""
     model = share.lowered.outline.model
     size = sum(prod(share.lowered.shape(name)) for name in share.ours)
     if NUTPIE_BY_DEFAULT and not model.discrete_value_vars and size < WORTH_LOSING_NUTPIE:
         return "nutpie cannot run beside message passing"
-    if size <= FEW_SWITCHES and _are_lone_switches(share):
+    if not starts_matter and size <= FEW_SWITCHES and _are_lone_switches(share):
         return f"PyMC's own step flips {quoted(share.ours)} as well as message passing would"
     return ""
 

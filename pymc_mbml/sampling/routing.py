@@ -91,10 +91,12 @@ def sample_plan(plan: Plan, draws: int = DRAWS, **given: Any) -> InferenceData:
         report(f">{method}: [{', '.join(block)}]")
     if share.theirs:
         report(f"Left to PyMC: [{', '.join(share.theirs)}]")
-        idata = whole and sample_in_batches(whole, share.theirs, draws, names, options)
-        if idata is not None:
+    if whole:
+        if (idata := sample_in_batches(whole, share.theirs, draws, names, options)) is not None:
             return idata
-    elif can_sample_directly(draws, options):
+        if reason := why_not_a_step(share, options, starts_matter=True):
+            return hand_over(f"The walkers did not mix, and {reason}.", options)
+    elif not share.theirs and can_sample_directly(draws, options):
         return sample_directly(share, draws, names, without_idle(options, FOR_PYMC | step_names()))
     return sample_with_step(plan, share, draws, options)
 

@@ -1,6 +1,7 @@
 """Small hybrids, in which walkers take turns with NUTS outside PyMC's loop."""
 
 import logging
+from functools import wraps
 
 import numpy as np
 import pymc as pm
@@ -10,7 +11,7 @@ from scipy import integrate, stats
 
 import pymc_mbml as mb
 from pymc_mbml.algorithms.chain.chain import Chain
-from pymc_mbml.sampling import batched, nuts
+from pymc_mbml.sampling import batched, hybrid, nuts
 
 QUICK = {"draws": 30, "chains": 2, "cores": 1, "random_seed": 0, "progressbar": False}
 QUICK["compute_convergence_checks"] = False
@@ -26,7 +27,8 @@ def short_tuning(monkeypatch):
 def loops(monkeypatch):
     """The calls of `pm.sample`, which is not run."""
     seen = []
-    monkeypatch.setattr(pm, "sample", lambda draws, **options: seen.append(options))
+    stand_in = wraps(pm.sample)(lambda draws, **options: seen.append(options))
+    monkeypatch.setattr(pm, "sample", stand_in)
     return seen
 
 
@@ -127,6 +129,17 @@ def test_walkers_that_stay_apart_give_way_to_pymcs_loop(loops, monkeypatch):
     monkeypatch.setattr(batched, "MOST_SWEEPS", 1)
     mb.sample(model=decay(), **QUICK)
     assert [value.name for value in loops[0]["step"][0].vars] == ["lifted"]
+
+
+def test_walkers_that_stay_apart_give_way_to_nutpie_where_it_can_run(loops, monkeypatch):
+    monkeypatch.setattr(batched, "MOST_SWEEPS", 1)
+    monkeypatch.setattr(hybrid, "NUTPIE_BY_DEFAULT", True)
+    with pm.Model():
+        pm.Binomial("hits", 9, pm.Beta("chance", 1, 1), observed=3)
+        pm.Normal("seen", pt.exp(-pm.HalfNormal("rate") * TIMES), 0.3, observed=SEEN)
+        assert "walkers" in str(mb.plan())
+        mb.sample(**QUICK)
+    assert "step" not in loops[0]
 
 
 @pytest.mark.parametrize(

@@ -272,3 +272,14 @@ def test_predictions_for_new_rows_draw_their_latents_afresh(rows):
     assert idata.posterior["ill"].mean(["chain", "draw"]).values.tolist() == [1, 1, 0]
     np.testing.assert_allclose(new["test"].mean(["chain", "draw"]), np.full(rows, 0.25), atol=0.06)
     assert float(new["count"].mean()) == pytest.approx(10 * 212 / 106, abs=0.4)
+
+
+def test_each_of_a_few_short_chains_stays_in_the_mode_of_its_initial_values():
+    """More walkers are warmed than these chains need. No move crosses between the modes."""
+    with pm.Model():
+        root = pm.Normal("root", 0, 5, shape=10)
+        pm.Normal("square", root**2, 0.5, observed=np.full(10, 25.0))
+        starts = [{"root": np.full(10, 5.0)}, {"root": np.full(10, -5.0)}]
+        idata = mb.sample(20, chains=2, initvals=starts, random_seed=0, progressbar=False)
+    first, second = idata.posterior["root"].values
+    assert (first > 0).all() and (second < 0).all()

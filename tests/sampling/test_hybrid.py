@@ -1,4 +1,5 @@
 import logging
+from functools import wraps
 
 import numpy as np
 import pymc as pm
@@ -47,7 +48,8 @@ def coin():
 def calls(monkeypatch):
     """What `pm.sample` is called with, without running it."""
     seen = []
-    monkeypatch.setattr(pm, "sample", lambda draws, **options: seen.append(options) or "result")
+    stand_in = wraps(pm.sample)(lambda draws, **options: seen.append(options) or "result")
+    monkeypatch.setattr(pm, "sample", stand_in)
     return seen
 
 
