@@ -51,6 +51,17 @@ def checked(draws: int, options: Options) -> Options:
     for name in set(options) & set(defaults) - {"tune", "cores"}:
         if type(options[name]) is type(defaults[name]) and options[name] == defaults[name]:
             del options[name]
+    options = with_nuts_gathered(options)
+    if unknown := sorted(set(options) - set(defaults) - step_names()):
+        raise TypeError(f"sample() does not take {quoted(unknown)}.")
+    return {
+        name: value for name, value in options.items() if value is not None or name == "blas_cores"
+    }
+
+
+def with_nuts_gathered(options: Options) -> Options:
+    """Beside other steps, `pm.sample` takes the arguments of NUTS only under `nuts`."""
+    options = dict(options)
     nuts = dict(options.pop("nuts", None) or {})
     extra = {name: options.pop(name) for name in _nuts_arguments() & set(options)}
     if options.get("nuts_sampler", "pymc") == "pymc":
@@ -59,11 +70,7 @@ def checked(draws: int, options: Options) -> Options:
         raise ValueError(f"{quoted(twice)} is given twice: by itself, and in `nuts`.")
     if nuts or extra:
         options["nuts"] = nuts | extra
-    if unknown := sorted(set(options) - set(defaults) - step_names()):
-        raise TypeError(f"sample() does not take {quoted(unknown)}.")
-    return {
-        name: value for name, value in options.items() if value is not None or name == "blas_cores"
-    }
+    return options
 
 
 def without_idle(options: Options, idle: set[str]) -> Options:

@@ -18,6 +18,7 @@ from pymc_mbml.sampling.options import (
     log,
     step_names,
     stored_names,
+    with_nuts_gathered,
     without_idle,
 )
 from pymc_mbml.sampling.storage import require_room
@@ -75,7 +76,7 @@ def sample_plan(plan: Plan, draws: int = DRAWS, **given: Any) -> InferenceData:
 
     share, reason = _share(plan, given)
     if share is None:
-        return hand_over(reason, given)
+        return hand_over(reason, with_nuts_gathered(given) if model.discrete_value_vars else given)
     options = checked(draws, given)
     names = stored_names(model, options.get("var_names"))
     if "var_names" in options:

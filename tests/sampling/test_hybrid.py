@@ -146,6 +146,15 @@ def test_one_name_to_store_is_not_read_as_letters_by_pymc(calls):
     assert calls[0]["var_names"] == ["level"]
 
 
+def test_arguments_reach_nuts_when_pymc_takes_the_discrete_variables_too():
+    with pm.Model():
+        root, _, _ = pm.LKJCholeskyCov("root", n=2, eta=2, sd_dist=pm.Exponential.dist(1))
+        pm.MvNormal("seen", np.ones(2) * pm.Bernoulli("on", 0.5), chol=root, observed=np.eye(2))
+        assert not mb.MessagePassing().vars
+        idata = mb.sample(tune=0, max_treedepth=1, **QUICK | {"draws": 2})
+    assert (idata.sample_stats["n_steps"] == 1).all()
+
+
 def test_a_given_step_keeps_its_variables():
     with switched() as model:
         idata = mb.sample(step=pm.Metropolis([model["level"]]), tune=2, target_accept=0.9, **QUICK)
