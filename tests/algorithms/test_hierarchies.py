@@ -237,14 +237,14 @@ def test_sign_of_a_latent_factor_is_unknown():
         assert (abs(load.mean()) < 0.1 * load.std()).all()
 
 
-@pytest.mark.parametrize("rows", [60, 3000])
+@pytest.mark.parametrize(("rows", "seed"), [(60, 0), *((3000, seed) for seed in range(4))])
 @pytest.mark.slow
-def test_exchangeable_components_share_one_marginal(rows):
+def test_exchangeable_components_share_one_marginal(rows, seed):
     y = np.random.default_rng(0).normal(np.resize([-4, 0, 0, 5], rows), 0.7)
     m, t = pm.Normal("m", 0, 5, shape=3), pm.Gamma("t", 2, 1, shape=3)
     pm.NormalMixture("y", pm.Dirichlet("w", np.ones(3)), m, tau=t, observed=y)
     try:
-        m = mb.infer()["m"]
+        m = mb.infer(random_seed=seed)["m"]
     except mb.UnsupportedModelError as error:
         assert "mb.sample" in str(error)
     else:

@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 from scipy.stats import norm
 
-from tests.algorithms.truth import Truth, between, known, on_grid, right_or_refused
+from tests.algorithms.truth import Truth, assert_right, between, known, on_grid, right_or_refused
 
 
 @pytest.mark.parametrize("size", [25, 200])
@@ -106,3 +106,19 @@ def test_many_counts_known_only_by_parity():
             ).moments
         )
     )
+
+
+def test_components_that_the_priors_barely_tell_apart():
+    """The two groups of rows are plain to see, so only their labels are in doubt."""
+    counts = np.repeat([[2, 1, 3, 2, 2], [20, 25, 18, 22, 30]], 10, axis=0)
+    shapes = np.array([[2.0], [2.1]])
+    rate = pm.Gamma("rate", shapes, 0.2, shape=(2, 5))
+    pm.Poisson("y", rate[pm.Bernoulli("label", 0.5, shape=20)], observed=counts)
+
+    totals = counts.reshape(2, 10, 5).sum(axis=1)
+    alphas = np.stack([shapes + totals, shapes + totals[::-1]])  # under each labelling
+    chances = special.softmax(special.gammaln(alphas).sum(axis=(1, 2)))
+    assert 0.1 < chances[1] < 0.4
+    mean = np.tensordot(chances, alphas, 1) / 10.2
+    sd = np.sqrt(np.tensordot(chances, alphas * (alphas + 1), 1) / 10.2**2 - mean**2)
+    assert_right(known(rate=stats.norm(mean, sd), label=stats.bernoulli(chances[::-1].repeat(10))))

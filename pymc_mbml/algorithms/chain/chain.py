@@ -29,7 +29,7 @@ WATCHED = 100
 """Elements of each kind, continuous and discrete, whose autocorrelation is measured."""
 LONGEST_THINNING = 40
 WORTH_A_THREAD = 1.5e6  # below this, two threads mostly wait for each other
-CATCH_UP = 30
+CATCH_UP, SETTLING = 30, 6
 TRIAL_WINDOWS, TRIAL_RELAXATION = (24, 100), 0.55
 APART = 5
 """Walkers that lie this many of their own sds apart, window after window, will not meet."""
@@ -111,7 +111,7 @@ class Chain:
     def warm_up(self, rng: np.random.Generator, least_sweeps: int = 0) -> None:
         """Tune in ever longer windows, until one is long beside the autocorrelation time."""
         done, apart, length, spreads = 0, 0, max(FIRST_WINDOW, int(2 * self.time)), []
-        level = np.inf
+        level, relabelled = np.inf, False
         for window in count(1):
             trace, scores = self._window(length, rng)
             done, impossible = done + length, is_impossible(scores[-1])
@@ -127,11 +127,11 @@ class Chain:
             enough = window > 1 + self.kernel.adapts and done >= least_sweeps
             self.mixed = settled and enough and length >= 3 * self.time and self._moves(trace)
             self.kernel.refit(self.walkers, rng)
-            if window == 2 and self._relabel_one(rng):
-                self.mixed = False
+            if window > 1 and not (rising or relabelled):
+                relabelled = True
+                self.mixed &= not self._relabel_one(rng)
             learning = window < 8 and any(move.is_learning for move in self.kernel.moves)
-            changed = self.kernel.hasten(self.time, self.slowest)
-            changed |= settled and window > 1 and self.kernel.relax(self.time)
+            changed = self._adapt_moves(settled and window > 1, rng)
             self.walkers.memo = None  # a move that now runs alone may not have done so just before
             budget = np.clip(MOST_WORK / self.kernel.effort(kept.size), LEAST_BUDGET, MOST_SWEEPS)
             hopeless = (window > 7 and (impossible.all() or apart > 3)) or _runs_away(spreads)
@@ -148,6 +148,13 @@ class Chain:
             self._measure(trace - trace.mean(axis=2, keepdims=True))
             self.slowest = slowest
         self.walkers.tuning = False
+
+    def _adapt_moves(self, settled: bool, rng: np.random.Generator) -> bool:
+        """Returns whether they changed, so that the autocorrelation time must be measured again."""
+        if self.kernel.try_relabelling(self.time, self.walkers, rng):
+            return True
+        changed = self.kernel.hasten(self.time, self.slowest)
+        return (settled and self.kernel.relax(self.time)) or changed
 
     def try_gibbs_alone(self, rng: np.random.Generator) -> None:
         """Steps with the discrete elements summed out are dear. They repay that in estimates, by
@@ -197,11 +204,12 @@ class Chain:
         structure, state = self.structure, self.walkers.state
         if state.batch > 32 or not has_alike_components(structure, rng):
             return False
-        shifted = self.walkers.members(np.zeros(1, int))
+        shifted = self.walkers.members(np.argmax(self._score(), keepdims=True))
         shifted.set_states(
             ((shifted.state.states + 1) % structure.graph.sizes[:, None]).astype(np.int32)
         )
-        self.kernel.scatter(shifted, rng)
+        for _ in range(SETTLING):  # a first precision is drawn about the old mean
+            self.kernel.scatter(shifted, rng)
         self.walkers = Walkers(
             structure, State.joined([state.members(np.arange(state.batch - 1)), shifted.state])
         )

@@ -1,5 +1,7 @@
 """Chooses the moves that make up one sweep."""
 
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ from pymc_mbml.algorithms.chain.learning import (
     SummedHamiltonian,
 )
 from pymc_mbml.algorithms.chain.marginal import MarginalMetropolis
+from pymc_mbml.algorithms.chain.relabelling import MOST_LABELS, Relabel
 from pymc_mbml.algorithms.chain.walkers import Move, Walkers
 from pymc_mbml.algorithms.collapse import Collapse, collapse_around, leftover
 from pymc_mbml.blocks.structure import Structure, mask_of_variables
@@ -34,7 +37,7 @@ FEW = 8
 SMALL_MODEL = 30_000
 ROWS_PER_DIMENSION = 100
 """From here on, the posterior of gated variables is taken to be nearly Gaussian."""
-QUICK_TIME, LONG_TIME, LONGEST_STRETCH = 4, 15, 16
+QUICK_TIME, STUCK_TIME, LONG_TIME, LONGEST_STRETCH = 4, 10, 15, 16
 POOR_STEP, GOOD_STEP = 0.08, 0.35
 """With the discrete elements summed out: a step not worth taking, and one that needs no Gibbs."""
 LEAST_RELAXATION, MOST_RELAXATION, LARGE_CHANGE = 0.15, 0.9, 0.25
@@ -84,6 +87,8 @@ class Kernel:
         self._tried_elementwise = self._gibbs_is_quick = False
         self._integrated = 0  # the variables that some move integrates out, and so leaves stale
         self.relaxation = 0.0
+        self._relabels: list[Move] = []  # these go before whatever moves are in use
+        self._relabel_tries = 3
         self.jump = jump = self._add_jump()
         self._add_flips()
         self._add_scales(jump)
@@ -263,6 +268,24 @@ class Kernel:
         summed.alone = self.moves[0] is summed
         return poor or not summed.step.is_tuned
 
+    def try_relabelling(self, time: float, walkers: Walkers, rng: np.random.Generator) -> bool:
+        """Walkers that stay apart may differ only in their labels. Returns whether it takes up
+        moves for that, which need every component's parameters to be integrated out."""
+        structure = self.structure
+        if time < STUCK_TIME or self._relabels or not (self._relabel_tries and structure.scoped):
+            return False
+        self._relabel_tries -= 1
+        collapse = collapse_around(structure, mask_of_variables(structure.others), False, True)
+        gated = reduce(or_, (factor.expression.variables for factor in structure.scoped))
+        if any(v.segment.bit & gated and _size(v) > 1 for v in leftover(collapse)):
+            return False
+        draws: list[Any] = [move for b, move in self._draws.items() if b.mask & collapse.mask]
+        counts = [n for n in np.unique(structure.graph.sizes).tolist() if 1 < n <= MOST_LABELS]
+        with np.errstate(all="ignore"):
+            moves = (Relabel(collapse, draws, count) for count in counts if gated & collapse.mask)
+            self._relabels = [move for move in moves if move.is_useful(walkers, rng)]
+        return bool(self._relabels)
+
     def relax(self, time: float) -> bool:
         """Set the relaxation from the autocorrelation time. Returns whether it changed by much.
 
@@ -290,11 +313,15 @@ class Kernel:
     @property
     def work(self) -> float:
         """Roughly the numbers touched in one sweep of one walker."""
-        return self.structure.cost * max(1, sum(move.passes for move in self.moves))
+        return self.structure.cost * self._passes
+
+    @property
+    def _passes(self) -> float:
+        return max(1, sum(move.passes for move in self._relabels + self.moves))
 
     def effort(self, batch: int) -> float:
         """The work in one sweep of some walkers, with what Python's own time would be worth."""
-        return batch * self.work + 1e6 * max(1, sum(move.passes for move in self.moves))
+        return batch * self.work + 1e6 * self._passes
 
     def scatter(self, walkers: Walkers, rng: np.random.Generator) -> None:
         """Draw the gated blocks given the discrete states, however poor those are."""
@@ -306,7 +333,7 @@ class Kernel:
 
     def sweep(self, walkers: Walkers, rng: np.random.Generator) -> None:
         with np.errstate(all="ignore"):
-            for move in self.moves:
+            for move in self._relabels + self.moves:
                 move(walkers, rng)
 
     def refit(self, walkers: Walkers, rng: np.random.Generator) -> None:

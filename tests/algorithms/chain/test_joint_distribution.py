@@ -23,10 +23,12 @@ from pymc_mbml.algorithms.chain import (
     hamiltonian,
     learning,
     marginal,
+    relabelling,
 )
 from pymc_mbml.algorithms.chain.kernel import Kernel
 from pymc_mbml.algorithms.chain.proposal import Proposal
 from pymc_mbml.algorithms.chain.walkers import Walkers
+from pymc_mbml.algorithms.collapse import collapse_around
 from pymc_mbml.blocks.conjugate import ConjugateBlock
 from pymc_mbml.blocks.gaussian import Belief
 from pymc_mbml.blocks.structure import Structure
@@ -75,6 +77,15 @@ def relaxed(structure):
     for move in moves:
         move.relaxation = 0.8
     return moves
+
+
+def relabelling_alone(structure):
+    collapse = collapse_around(structure, 0, False, whole=True)
+    return [relabelling.Relabel(collapse, [gibbs.GaussianDraw(structure.gaussian)], 3)]
+
+
+def chosen_levels(values):
+    return sum((values["z"] - k) ** 2 * values["x"][..., [k]] for k in range(3)) / 3
 
 
 def scale_and_effects():
@@ -202,6 +213,20 @@ CASES = {
         lambda v: v["z"] * v["x"],
         lenient(flips),
         logistic=True,
+    ),
+    "relabelling": Case(
+        relabelling.Relabel,
+        lambda: {
+            "z": pm.Categorical("z", [0.2, 0.5, 0.3], shape=3),
+            "x": pm.Normal("x", [-1, 0, 2], 1),
+        },
+        lambda rng, n: {
+            "z": rng.choice(3, (n, 3), p=[0.2, 0.5, 0.3]),
+            "x": rng.normal([-1, 0, 2], 1, (n, 3)),
+        },
+        chosen_levels,
+        lenient(relabelling),
+        moves=relabelling_alone,
     ),
     "summed Hamiltonian": Case(
         learning.SummedHamiltonian,
