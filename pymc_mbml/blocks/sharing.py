@@ -27,7 +27,7 @@ def left_to_pymc(structure: Structure) -> tuple[list[str], str]:
         return slow, f"the density of {quoted(slow)} cannot be read" if slow else ""
     mask = mask_of_variables(others)
     # Chances in the tables of discrete elements are best moved with those elements summed out.
-    gated = reduce(or_, (factor.expression.variables for factor in structure.scoped), 0)
+    gated = structure.gated
     rest = [v for v in others if not (v.segment.bit & gated and v.segment.support in CHANCES)]
     foreign = next((variable for variable in others if variable.foreign), None)
     if foreign is not None:

@@ -1,7 +1,8 @@
 """Gives each variable of a factor graph its role: discrete, conjugate, Gaussian or other."""
 
 from collections import defaultdict
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,11 @@ class Structure:
     @property
     def blocks(self) -> list[Any]:
         return [*([self.gaussian] if self.gaussian else []), *self.conjugates]
+
+    @property
+    def gated(self) -> int:
+        """The continuous variables that are read together with discrete elements."""
+        return reduce(or_, (factor.expression.variables for factor in self.scoped), 0)
 
     def _gaussian_variables(self) -> tuple[list[ContinuousVariable], list[Reading]]:
         """Those with Normal priors, less the smallest that stand in the way of the rest."""

@@ -1,7 +1,5 @@
 """Chooses the moves that make up one sweep."""
 
-from functools import reduce
-from operator import or_
 from typing import Any
 
 import numpy as np
@@ -207,9 +205,8 @@ class Kernel:
     def _add_summed(self) -> None:
         structure, solver = self.structure, self.structure.discrete_solver()
         mask = mask_of_variables(structure.moving)
-        gated = any(factor.expression.variables & mask for factor in structure.scoped)
         if (
-            not gated
+            not structure.gated & mask
             or not solver.exact
             or structure.given
             or mask & structure.graph.space.integers
@@ -276,7 +273,7 @@ class Kernel:
             return False
         self._relabel_tries -= 1
         collapse = collapse_around(structure, mask_of_variables(structure.others), False, True)
-        gated = reduce(or_, (factor.expression.variables for factor in structure.scoped))
+        gated = structure.gated
         if any(v.segment.bit & gated and _size(v) > 1 for v in leftover(collapse)):
             return False
         draws: list[Any] = [move for b, move in self._draws.items() if b.mask & collapse.mask]
