@@ -66,8 +66,10 @@ def share_for_walkers(plan: Plan, share: Share, draws: int, options: Options) ->
         and (solver is None or solver.exact)
         and (parents.isdisjoint(share.theirs) or not leaves_hierarchies)
     )
+    if not suits:
+        return None
     step = MessagePassing.for_share(plan, share)
-    return whole if suits and set(assign_step_methods(plan.model, [step])[1]) == {pm.NUTS} else None
+    return whole if set(assign_step_methods(plan.model, [step])[1]) == {pm.NUTS} else None
 
 
 def sample_in_batches(

@@ -37,8 +37,8 @@ class Network:
     """
 
     def __init__(self, sizes: Array) -> None:
-        self.sizes, self.starts = sizes, starts_of(sizes).tolist()
-        self.is_small = 0 < sizes.size <= MOST_ELEMENTS
+        self.sizes, self.is_small = sizes, 0 < sizes.size <= MOST_ELEMENTS
+        self.starts = starts_of(sizes).tolist() if self.is_small else []
         self._solves = self._layouts = 0
         self._forget()
 
