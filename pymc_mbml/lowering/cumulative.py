@@ -13,8 +13,8 @@ from pymc_mbml.expressions import linear
 from pymc_mbml.expressions.nodes import Affine, Apply, Expression, affine
 from pymc_mbml.expressions.operations import PRODUCT
 from pymc_mbml.lowering import wiring
-from pymc_mbml.lowering.evaluator import Symbol
 from pymc_mbml.lowering.plate import Plate, Tensor, Unreadable, elementwise
+from pymc_mbml.lowering.symbols import Symbol
 
 SHORT = 64
 

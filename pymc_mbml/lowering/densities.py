@@ -17,13 +17,13 @@ from pymc_mbml.arrays import Array
 from pymc_mbml.expressions import algebra, linear, logic
 from pymc_mbml.lowering import formulas, wiring
 from pymc_mbml.lowering.categories import category, log_probabilities
-from pymc_mbml.lowering.evaluator import Symbol, op_name, scalar_name
 from pymc_mbml.lowering.initial import distribution_name, is_random, support_dimensions
 from pymc_mbml.lowering.interpreter import Interpreter, Untabulate
 from pymc_mbml.lowering.matrices import scalar_times_constant
 from pymc_mbml.lowering.outline import is_data
 from pymc_mbml.lowering.plate import BadParameter, Plate, Tensor, Unreadable, elementwise
 from pymc_mbml.lowering.summands import Summands
+from pymc_mbml.lowering.symbols import Symbol, op_name, scalar_name
 
 Terms = list[Tensor]
 

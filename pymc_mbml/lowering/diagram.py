@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from pytensor.graph.traversal import ancestors
 
-from pymc_mbml.lowering.evaluator import Symbol, inputs_of, op_name, scalar_name
 from pymc_mbml.lowering.initial import InitialPoint, is_random, support_dimensions
 from pymc_mbml.lowering.outline import Outline
+from pymc_mbml.lowering.symbols import Symbol, inputs_of, op_name, scalar_name
 
 Role = Literal["free", "observed", "deterministic", "potential", "data"]
 

@@ -11,7 +11,9 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.type import TensorType
 
 from pymc_mbml.arrays import Array
-from pymc_mbml.lowering.evaluator import Batch, Evaluator, Symbol, needed_for, resolve, typed
+from pymc_mbml.lowering.evaluator import Evaluator
+from pymc_mbml.lowering.numpy_forms import Batch
+from pymc_mbml.lowering.symbols import Symbol, needed_for, resolve, typed
 
 
 def is_random(symbol: Symbol) -> bool:

@@ -15,34 +15,36 @@ from pymc_mbml.expressions.evaluation import evaluate
 from pymc_mbml.expressions.nodes import Constant, Opaque
 from pymc_mbml.lowering import scalars, wiring
 from pymc_mbml.lowering.cumulative import Basis
-from pymc_mbml.lowering.evaluator import (
-    CHECKS,
-    MOVES_FIRST_INPUT,
-    PASSES_FIRST_INPUT,
-    SHAPES,
-    Batch,
-    Evaluator,
-    Node,
-    Symbol,
-    index_key,
-    joined_inputs,
-    latent_indexing,
-    leaf_value,
-    needed_for,
-    op_name,
-    perform,
-    picked,
-    rearranger,
-    reduced_axes,
-    resolve,
-    shuffled,
-    typed,
-)
+from pymc_mbml.lowering.evaluator import Evaluator
 from pymc_mbml.lowering.initial import InitialPoint, is_random
 from pymc_mbml.lowering.loops import unrolled
 from pymc_mbml.lowering.matrices import LINEAR_ALGEBRA
 from pymc_mbml.lowering.normal_tails import normal_tail
+from pymc_mbml.lowering.numpy_forms import (
+    Batch,
+    index_key,
+    joined_inputs,
+    latent_indexing,
+    perform,
+    rearranger,
+    reduced_axes,
+    shuffled,
+)
 from pymc_mbml.lowering.plate import BadParameter, Plate, Tensor, Unreadable, elementwise
+from pymc_mbml.lowering.symbols import (
+    CHECKS,
+    MOVES_FIRST_INPUT,
+    PASSES_FIRST_INPUT,
+    SHAPES,
+    Node,
+    Symbol,
+    leaf_value,
+    needed_for,
+    op_name,
+    picked,
+    resolve,
+    typed,
+)
 
 FOLDS = {
     "Mul": algebra.multiply, "AND": algebra.multiply, "OR": scalars.either,

@@ -14,7 +14,6 @@ from pymc_mbml.expressions.space import Segment, Space, Support
 from pymc_mbml.graph import ContinuousVariable, DiscreteVariable, Variable
 from pymc_mbml.lowering import wiring
 from pymc_mbml.lowering.cumulative import Basis, zero_sum_basis
-from pymc_mbml.lowering.evaluator import Symbol
 from pymc_mbml.lowering.initial import InitialPoint, distribution_name, support_dimensions
 from pymc_mbml.lowering.outline import Outline
 from pymc_mbml.lowering.plate import Plate, Tensor
@@ -24,6 +23,7 @@ from pymc_mbml.lowering.supports import (
     has_normal_prior,
     is_discrete,
 )
+from pymc_mbml.lowering.symbols import Symbol
 
 
 class Restart(Exception):

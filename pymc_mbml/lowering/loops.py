@@ -8,8 +8,8 @@ import numpy as np
 from pymc_mbml import limits
 from pymc_mbml.expressions.nodes import Affine, Constant
 from pymc_mbml.lowering import wiring
-from pymc_mbml.lowering.evaluator import Node
 from pymc_mbml.lowering.plate import Plate, Tensor, Unreadable
+from pymc_mbml.lowering.symbols import Node
 
 
 def unrolled(node: Node, inputs: list[Any], body: Callable[[list[Any]], list[Any]]) -> list[Tensor]:

@@ -12,13 +12,15 @@ from pymc_mbml.arrays import Array
 from pymc_mbml.expressions.space import Space
 from pymc_mbml.graph import Factor, FactorGraph, State, Variable
 from pymc_mbml.lowering.assembly import Assembly
-from pymc_mbml.lowering.evaluator import Batch, Evaluator, Symbol, typed
+from pymc_mbml.lowering.evaluator import Evaluator
 from pymc_mbml.lowering.initial import InitialPoint, distribution_name, prior_draws
 from pymc_mbml.lowering.interpreter import Drawn, Interpreter, Untabulate
+from pymc_mbml.lowering.numpy_forms import Batch
 from pymc_mbml.lowering.outline import Outline
 from pymc_mbml.lowering.plate import Unreadable
 from pymc_mbml.lowering.predictions import prediction_moments
 from pymc_mbml.lowering.rows import table_of
+from pymc_mbml.lowering.symbols import Symbol, typed
 
 
 @dataclass

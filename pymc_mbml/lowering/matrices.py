@@ -12,8 +12,8 @@ from pymc_mbml.expressions.evaluation import evaluate
 from pymc_mbml.expressions.nodes import Apply, Expression
 from pymc_mbml.expressions.operations import PRODUCT, SQUARE
 from pymc_mbml.lowering import wiring
-from pymc_mbml.lowering.evaluator import Node, op_name
 from pymc_mbml.lowering.plate import Plate, Tensor, Unreadable
+from pymc_mbml.lowering.symbols import Node, op_name
 
 
 def _product(_: Node, left: Any, right: Any) -> Tensor:

@@ -8,8 +8,8 @@ import numpy as np
 from pymc_mbml.arrays import Array
 from pymc_mbml.expressions.nodes import Affine, Opaque
 from pymc_mbml.graph import Factor
-from pymc_mbml.lowering.evaluator import Symbol
 from pymc_mbml.lowering.sources import Data
+from pymc_mbml.lowering.symbols import Symbol
 
 MOST_NUMBERS = 8
 """Past this many in one source, the same values are unlikely to come again."""

@@ -18,7 +18,6 @@ from pymc_mbml.lowering.comparisons import orders_in, tidied
 from pymc_mbml.lowering.cumulative import Rebased
 from pymc_mbml.lowering.densities import Densities
 from pymc_mbml.lowering.equality import same
-from pymc_mbml.lowering.evaluator import Symbol
 from pymc_mbml.lowering.initial import InitialPoint
 from pymc_mbml.lowering.interpreter import (
     Interpreter,
@@ -35,6 +34,7 @@ from pymc_mbml.lowering.rows import factor_of
 from pymc_mbml.lowering.sources import Data, Sources
 from pymc_mbml.lowering.summands import Summands
 from pymc_mbml.lowering.supports import discrete_range
+from pymc_mbml.lowering.symbols import Symbol
 
 CAUSES: dict[type, str] = {
     ReadsRandomness: "reads a random value that is no variable of the model, such as a minibatch",

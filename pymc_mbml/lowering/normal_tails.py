@@ -12,7 +12,8 @@ import numpy as np
 from pymc_mbml.expressions import algebra, linear
 from pymc_mbml.expressions.nodes import Constant, Expression
 from pymc_mbml.expressions.operations import PROBIT
-from pymc_mbml.lowering.evaluator import Evaluator, Symbol, op_name, scalar_name
+from pymc_mbml.lowering.evaluator import Evaluator
+from pymc_mbml.lowering.symbols import Symbol, op_name, scalar_name
 
 Reading = tuple[list[Symbol], Callable[..., Expression]]
 

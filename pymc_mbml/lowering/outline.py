@@ -8,9 +8,9 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.type import TensorType
 
 from pymc_mbml.errors import UnsupportedModelError
-from pymc_mbml.lowering.evaluator import Symbol, inputs_of, leaf_value
 from pymc_mbml.lowering.initial import distribution_name, is_random
 from pymc_mbml.lowering.supports import Constraints, constraints_of, has_normal_prior, is_discrete
+from pymc_mbml.lowering.symbols import Symbol, inputs_of, leaf_value
 
 UNNORMALISED = {
     "flat",

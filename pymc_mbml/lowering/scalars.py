@@ -19,7 +19,8 @@ from pymc_mbml.expressions.algebra import (
 from pymc_mbml.expressions.linear import add, scale, subtract
 from pymc_mbml.expressions.logic import equal, greater, switch
 from pymc_mbml.expressions.nodes import Constant, Expression
-from pymc_mbml.lowering.evaluator import Node, scalar_function, typed
+from pymc_mbml.lowering.numpy_forms import scalar_function
+from pymc_mbml.lowering.symbols import Node, typed
 
 ROOT_TWO = np.sqrt(2)
 

@@ -9,9 +9,10 @@ from pytensor.tensor.random.type import RandomGeneratorType
 
 from pymc_mbml.arrays import Array
 from pymc_mbml.lowering.equality import same
-from pymc_mbml.lowering.evaluator import Symbol, index_key, leaf_value, op_name, resolve
 from pymc_mbml.lowering.initial import is_random
+from pymc_mbml.lowering.numpy_forms import index_key
 from pymc_mbml.lowering.outline import Outline
+from pymc_mbml.lowering.symbols import Symbol, leaf_value, op_name, resolve
 
 Data = dict[Symbol, Any]
 

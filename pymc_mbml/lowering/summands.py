@@ -10,16 +10,10 @@ from scipy import sparse
 
 from pymc_mbml.expressions import algebra, linear
 from pymc_mbml.lowering import wiring
-from pymc_mbml.lowering.evaluator import (
-    CHECKS,
-    PASSES_FIRST_INPUT,
-    Symbol,
-    op_name,
-    reduced_axes,
-    shuffled,
-)
 from pymc_mbml.lowering.interpreter import Interpreter, Untabulate
+from pymc_mbml.lowering.numpy_forms import reduced_axes, shuffled
 from pymc_mbml.lowering.plate import Plate, Tensor, Unreadable, elementwise
+from pymc_mbml.lowering.symbols import CHECKS, PASSES_FIRST_INPUT, Symbol, op_name
 
 ADDITIONS = {"Add", "Sub", "Neg"}
 MOST_TERMS = 12

@@ -11,8 +11,8 @@ from pymc.distributions.transforms import _default_transform
 
 from pymc_mbml.arrays import Array
 from pymc_mbml.expressions.space import Support
-from pymc_mbml.lowering.evaluator import Symbol
 from pymc_mbml.lowering.initial import distribution_name, support_dimensions
+from pymc_mbml.lowering.symbols import Symbol
 
 NORMAL_PRIORS = {
     "normal", "multivariate_normal", "matrixnormal", "car", "icar", "flat",

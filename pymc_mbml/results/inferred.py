@@ -11,8 +11,8 @@ from pymc_mbml.arrays import Array
 from pymc_mbml.expressions.nodes import Affine, Constant
 from pymc_mbml.families import Distribution, Gaussian
 from pymc_mbml.graph import DiscreteVariable, Factor, Variable
-from pymc_mbml.lowering.evaluator import Batch
 from pymc_mbml.lowering.lowered import Lowered
+from pymc_mbml.lowering.numpy_forms import Batch
 from pymc_mbml.lowering.supports import continuous_support
 from pymc_mbml.results import joints
 from pymc_mbml.results.closed_forms import ClosedForms, with_constants

@@ -6,7 +6,9 @@ from pymc.logprob.transforms import LogOddsTransform, LogTransform
 from pymc_mbml.algorithms.chain.coordinates import Coordinates
 from pymc_mbml.arrays import Array
 from pymc_mbml.graph import ContinuousVariable, DiscreteVariable, State
-from pymc_mbml.lowering.evaluator import Batch, Evaluator, typed
+from pymc_mbml.lowering.evaluator import Evaluator
+from pymc_mbml.lowering.numpy_forms import Batch
+from pymc_mbml.lowering.symbols import typed
 from pymc_mbml.planning import Share
 from pymc_mbml.step.transforms import Transform, Transforms
 

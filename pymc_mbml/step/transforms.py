@@ -8,8 +8,10 @@ from pymc.logprob.transforms import SimplexTransform
 from pymc_mbml.arrays import Array
 from pymc_mbml.blocks.structure import Structure
 from pymc_mbml.graph import State
-from pymc_mbml.lowering.evaluator import Batch, Evaluator, Symbol, typed
+from pymc_mbml.lowering.evaluator import Evaluator
 from pymc_mbml.lowering.lowered import Lowered
+from pymc_mbml.lowering.numpy_forms import Batch
+from pymc_mbml.lowering.symbols import Symbol, typed
 
 
 class Transform:
